@@ -1,0 +1,41 @@
+"""Kernel causal inference at scale."""
+
+from scalekc.errors import (
+    InputError,
+    MemoryLimitError,
+    NotConvergedError,
+    OverlapWarning,
+    ResolutionWarning,
+    ScalekcError,
+    ScalekcWarning,
+    UnavailableError,
+)
+from scalekc.estimators.dose_response import DoseResponse
+from scalekc.estimators.kernel_ridge import KernelRidge
+from scalekc.features.fourier import RandomFourier
+from scalekc.features.nystrom import Nystrom
+from scalekc.inference.effect import Effect
+from scalekc.kernels.formulas import Gaussian, Linear, Matern
+from scalekc.solvers.cg import ConjugateGradient
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ConjugateGradient",
+    "DoseResponse",
+    "Effect",
+    "Gaussian",
+    "InputError",
+    "KernelRidge",
+    "Linear",
+    "Matern",
+    "MemoryLimitError",
+    "NotConvergedError",
+    "Nystrom",
+    "OverlapWarning",
+    "RandomFourier",
+    "ResolutionWarning",
+    "ScalekcError",
+    "ScalekcWarning",
+    "UnavailableError",
+]

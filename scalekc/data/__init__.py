@@ -1,0 +1,1 @@
+"""From the user's source to a table of encoded blocks, and sums over those blocks."""

@@ -1,0 +1,60 @@
+"""A block of encoded rows."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from scalekc.arrays import Array, Host
+
+Values: TypeAlias = dict[str, Array]
+"""For each role, a (rows, width) matrix of encoded columns."""
+
+
+@dataclass(frozen=True)
+class Block:
+    """Encoded rows.
+
+    Attributes
+    ----------
+    values
+        The encoded columns of each role.
+    weights
+        Row weights, which sum to one over a whole table, so that sums are means.
+    rows
+        Global row numbers.
+    groups
+        A hash of each row's cluster, or the row number where rows are independent.
+    """
+
+    values: Values
+    weights: Array
+    rows: Host
+    groups: Host
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, index: Any) -> Self:
+        values = {role: matrix[index, :] for role, matrix in self.values.items()}
+        return type(self)(values, self.weights[index], self.rows[index], self.groups[index])
+
+    def reweighted(self, weights: Host) -> Self:
+        """Return the rows with other weights, scaled to sum to one."""
+        return replace(self, weights=weights / weights.sum())
+
+    def head(self, count: int) -> Self:
+        """Return the first rows as a table of their own."""
+        return self[:count].reweighted(self.weights[:count])
+
+    @classmethod
+    def concatenate(cls, blocks: Sequence[Self]) -> Self:
+        """Join blocks held on the host."""
+        roles = blocks[0].values
+        return cls(
+            {role: np.concatenate([block.values[role] for block in blocks]) for role in roles},
+            np.concatenate([block.weights for block in blocks]),
+            np.concatenate([block.rows for block in blocks]),
+            np.concatenate([block.groups for block in blocks]),
+        )

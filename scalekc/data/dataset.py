@@ -1,0 +1,167 @@
+"""Check and encode a source, given the role of each column."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from scalekc.data.block import Block
+from scalekc.data.columns import as_column, is_category
+from scalekc.data.encoding import Variable
+from scalekc.data.parts import BLOCK_ROWS, Part
+from scalekc.data.scan import INCOMPLETE, RawBlock, scan_block
+from scalekc.data.scheduler import Scheduler
+from scalekc.data.table import Session, Table
+from scalekc.errors import InputError
+
+MAX_WIDTH = 5000
+_PILOT_ROWS = 32_000
+_PILOT_ENTRIES = 2e7
+_BLOCK_ENTRIES = 2**22
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Which columns play which role.
+
+    Attributes
+    ----------
+    roles
+        The column names of each role.
+    outcomes
+        The roles that must be numbers.
+    treatments
+        The roles in which a column with two values is a category.
+    """
+
+    roles: Mapping[str, Sequence[str]]
+    outcomes: Collection[str] = ()
+    treatments: Collection[str] = ()
+    weights: str | None = None
+    groups: str | None = None
+    drop_missing: bool = False
+
+    def names_of(self, roles: Collection[str]) -> list[str]:
+        """Return the columns of some roles."""
+        return list(dict.fromkeys(name for role in roles for name in self.roles[role]))
+
+    @property
+    def names(self) -> list[str]:
+        """Every column that is read."""
+        extras = [name for name in (self.weights, self.groups) if name is not None]
+        return list(dict.fromkeys([*self.names_of(self.roles), *extras]))
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A checked table, its encoding, and a uniform sample of it in row order."""
+
+    table: Table
+    variables: dict[str, Variable]
+    sample: Block
+    dropped: int
+    is_clustered: bool
+
+    @property
+    def is_in_sample(self) -> bool:
+        """Whether the sample is the whole table."""
+        return len(self.sample) == self.table.rows
+
+
+def prepare(
+    parts: list[Part],
+    schema: Schema,
+    session: Session,
+    variables: dict[str, Variable] | None = None,
+) -> Dataset:
+    """Scan a source once and encode it, with the given ``variables`` or else with its own."""
+    if not parts:
+        raise InputError("The table has no rows.")
+    size = parts[-1].stop
+    raw = Table(
+        Scheduler(parts, session.threads),
+        partial(_raw_blocks, schema.names, BLOCK_ROWS),
+        size,
+        session,
+        is_source=True,
+    )
+    # Confounders too weak to see in the sample leave a bias of order 1 / its size.
+    sample_size = max(_PILOT_ROWS, min(30 * size**0.5, _PILOT_ENTRIES / len(schema.names)))
+    measure = partial(
+        scan_block,
+        measured=schema.names_of(schema.roles),
+        numeric=schema.names_of(schema.outcomes),
+        weights=schema.weights,
+        rate=sample_size / size,
+        seed=session.seed,
+    )
+    found = raw.sum(measure, "checking columns")
+    dropped = found["missing"].pop(INCOMPLETE, 0)
+    if dropped and not schema.drop_missing:
+        counts = ", ".join(f"{name!r} ({n:,} rows)" for name, n in found["missing"].items() if n)
+        raise InputError(
+            f"NaN, infinite or missing values in {counts}. Fill them in, or pass missing='drop'."
+        )
+    if not found["rows"]:
+        raise InputError("No row is complete and has a positive weight.")
+    if found["rows"] < size / 2 and sample_size < size:
+        denser = partial(measure, rate=sample_size / found["rows"])
+        found = raw.sum(denser, "sampling the complete rows")
+    if variables is None:
+        variables = {
+            role: Variable(tuple(found["columns"][n].codec(role in schema.treatments) for n in names))
+            for role, names in schema.roles.items()
+        }
+    width = sum(variable.width for variable in variables.values())
+    if width > MAX_WIDTH:
+        raise InputError(
+            f"The columns and category levels number {width:,}; the limit is {MAX_WIDTH:,}."
+        )
+    encoder = _Encoder(schema, variables, found["weight"], found["rows"] < size)
+    sample = Block.concatenate([encoder.encode(block) for block in found["sample"]])
+    if len(sample) == found["rows"]:
+        table = Table.of(sample, session, is_source=True)
+    else:
+        table = raw.read_by(partial(encoder.blocks, _BLOCK_ENTRIES // (width + 1)), found["rows"])
+    sample = sample.reweighted(sample.weights)
+    return Dataset(table, variables, sample, dropped, schema.groups is not None)
+
+
+def _raw_blocks(names: list[str], most: int, start: int, data: Any) -> Iterator[RawBlock]:
+    columns = {name: as_column(name, data[name]) for name in names}
+    rows = len(columns[names[0]])
+    step = -(-rows // max(1, round(rows / most)))
+    for at in range(0, rows, step):
+        stop = min(at + step, rows)
+        piece = {name: column[at:stop] for name, column in columns.items()}
+        yield RawBlock(piece, np.arange(start + at, start + stop))
+
+
+@dataclass(frozen=True)
+class _Encoder:
+    schema: Schema
+    variables: dict[str, Variable]
+    total_weight: float
+    has_unusable_rows: bool
+
+    def blocks(self, most: int, start: int, data: Any) -> Iterator[Block]:
+        for raw in _raw_blocks(self.schema.names, min(most, BLOCK_ROWS), start, data):
+            if self.has_unusable_rows:
+                raw, _ = raw.usable(self.schema.weights)
+            if len(raw.rows):
+                yield self.encode(raw)
+
+    def encode(self, raw: RawBlock) -> Block:
+        values = {role: v.encode(raw.columns, len(raw.rows)) for role, v in self.variables.items()}
+        weights = raw.weights(self.schema.weights) / self.total_weight
+        return Block(values, weights, raw.rows, self._groups(raw))
+
+    def _groups(self, raw: RawBlock) -> Any:
+        if self.schema.groups is None:
+            return raw.rows
+        column = raw.columns[self.schema.groups]
+        labels = pd.Series(column) if is_category(column) else pd.DataFrame(column.astype(float))
+        return pd.util.hash_pandas_object(labels, index=False).to_numpy().view(np.int64)

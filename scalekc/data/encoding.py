@@ -1,0 +1,186 @@
+"""Unit-free coordinates: numbers are standardised and categories become indicators."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from scalekc.arrays import Host
+from scalekc.data.columns import Column, is_category, missing_rows
+from scalekc.errors import InputError
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """The encoding of one name's numeric columns. Constant columns are left out."""
+
+    name: str
+    mean: Host
+    scale: Host
+    low: Host
+    high: Host
+
+    @property
+    def varies(self) -> Host:
+        """Which of the raw columns are encoded."""
+        return self.scale > 0
+
+    @property
+    def labels(self) -> list[str]:
+        """A name for each raw column."""
+        count = len(self.mean)
+        return [self.name] if count == 1 else [f"{self.name}[{j}]" for j in range(count)]
+
+    @property
+    def sources(self) -> Host:
+        """The raw column behind each encoded one."""
+        return np.flatnonzero(self.varies)
+
+    @property
+    def moments(self) -> tuple[Host, Host]:
+        """The mean and variance of each encoded column."""
+        return np.zeros(len(self.sources)), np.ones(len(self.sources))
+
+    def encode(self, column: Column, out: Host) -> None:
+        """Write the encoded column into ``out``."""
+        if is_category(column):
+            column = self.labels_as_numbers(self.name, column)
+        if column.shape[1] != len(self.mean):
+            raise InputError(f"{self.name!r} needs {len(self.mean)} columns, not {column.shape[1]}.")
+        keep = self.varies
+        out[...] = column if keep.all() else column[:, keep]
+        out -= self.mean[keep]
+        out /= self.scale[keep]
+
+    @staticmethod
+    def labels_as_numbers(name: str, column: Column) -> Host:
+        """Read booleans or numeric labels as numbers."""
+        if pd.api.types.infer_dtype(column.categories) not in {"boolean", "integer", "floating"}:
+            raise InputError(f"{name!r} must hold numbers, but holds text such as {column[0]!r}.")
+        return np.asarray(column, dtype=float)[:, None]
+
+    def decode(self, encoded: Host) -> list[Any]:
+        """Return each raw column, in the data's own units."""
+        raw = np.tile(self.mean, (len(encoded), 1))
+        raw[:, self.varies] += encoded * self.scale[self.varies]
+        return list(raw.T)
+
+
+@dataclass(frozen=True)
+class Categories:
+    """The encoding of a categorical column, one indicator per level."""
+
+    name: str
+    levels: list[Any]
+    shares: Host
+    is_numeric: bool = False
+
+    @property
+    def labels(self) -> list[str]:
+        """The name of the raw column."""
+        return [self.name]
+
+    @property
+    def sources(self) -> Host:
+        """The raw column behind each encoded one."""
+        return np.zeros(len(self.levels) if len(self.levels) > 1 else 0, int)
+
+    @property
+    def moments(self) -> tuple[Host, Host]:
+        """The mean and variance of each encoded column."""
+        shares = self.shares[: len(self.sources)]
+        return shares, shares * (1 - shares)
+
+    def encode(self, column: Column, out: Host) -> None:
+        """Write the encoded column into ``out``."""
+        column = column if is_category(column) else pd.Categorical(column[:, 0])
+        position = {level: code for code, level in enumerate(self.levels)}
+        codes = np.array([position.get(label, -1) for label in column.categories], int)
+        codes = codes[column.codes]
+        if (codes < 0).any():
+            unknown = column[codes < 0].tolist()[0]
+            raise InputError(f"{self.name!r} has no level {unknown!r}. It has {self.levels[:20]}.")
+        out[...] = 0
+        if out.shape[1]:
+            out[np.arange(len(out)), codes] = 1
+
+    def decode(self, encoded: Host) -> list[Any]:
+        """Return the labels."""
+        codes = encoded.argmax(axis=1) if encoded.shape[1] else np.zeros(len(encoded), int)
+        return [pd.Index(self.levels).take(codes).to_numpy()]
+
+
+@dataclass(frozen=True)
+class Variable:
+    """The columns that play one role, encoded side by side."""
+
+    codecs: tuple[Numbers | Categories, ...]
+
+    @property
+    def names(self) -> list[str]:
+        """The names that the user gave."""
+        return [codec.name for codec in self.codecs]
+
+    @property
+    def labels(self) -> list[str]:
+        """A name for each raw column."""
+        return [label for codec in self.codecs for label in codec.labels]
+
+    @property
+    def width(self) -> int:
+        """The number of encoded columns."""
+        return sum(len(codec.sources) for codec in self.codecs)
+
+    @property
+    def sources(self) -> Host:
+        """The position in ``labels`` of the raw column behind each encoded one."""
+        offsets = np.cumsum([0, *(len(codec.labels) for codec in self.codecs)])
+        pieces = [codec.sources + at for codec, at in zip(self.codecs, offsets, strict=False)]
+        return np.concatenate([np.zeros(0, int), *pieces])
+
+    @property
+    def units(self) -> Host:
+        """The raw size of one encoded unit; NaN for an indicator."""
+        pieces = [
+            c.scale[c.varies] if isinstance(c, Numbers) else np.full(len(c.sources), np.nan)
+            for c in self.codecs
+        ]
+        return np.concatenate([np.zeros(0), *pieces])
+
+    @property
+    def is_indicator(self) -> Host:
+        """Which encoded columns are levels of a category."""
+        return np.isnan(self.units)
+
+    @property
+    def moments(self) -> tuple[Host, Host]:
+        """The mean and variance of each encoded column."""
+        mean, variance = np.hstack([np.zeros((2, 0)), *(np.array(c.moments) for c in self.codecs)])
+        return mean, variance
+
+    def _spans(self) -> list[tuple[Numbers | Categories, slice]]:
+        stops = np.cumsum([len(codec.sources) for codec in self.codecs])
+        return [
+            (codec, slice(stop - len(codec.sources), stop))
+            for codec, stop in zip(self.codecs, stops, strict=True)
+        ]
+
+    def encode(self, columns: dict[str, Column], rows: int) -> Host:
+        """Return the column-major encoded matrix of complete rows."""
+        out = np.empty((rows, self.width), order="F")
+        for codec, span in self._spans():
+            codec.encode(columns[codec.name], out[:, span])
+        return out
+
+    def encode_query(self, columns: dict[str, Column]) -> Host:
+        """Encode values that no scan has checked."""
+        for name in self.names:
+            if missing_rows(columns[name]).any():
+                raise InputError(f"The values given for {name!r} include NaN or infinity.")
+        return self.encode(columns, len(next(iter(columns.values()))))
+
+    def decode(self, encoded: Host) -> pd.DataFrame:
+        """Return the raw columns, under their labels."""
+        raw = [column for codec, span in self._spans() for column in codec.decode(encoded[:, span])]
+        return pd.DataFrame(dict(zip(self.labels, raw, strict=True)))

@@ -1,0 +1,45 @@
+"""A part is a run of rows that one task can load by itself."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+BLOCK_ROWS = 62_500
+_SMALLEST_PART = 2048
+
+
+@dataclass(frozen=True)
+class Part:
+    """Rows ``start`` to ``stop`` of a source.
+
+    ``content`` is the data itself, a function that loads it, or a Dask ``Delayed``.
+    """
+
+    start: int
+    stop: int
+    content: Any
+
+
+def even_ranges(rows: int, threads: int) -> list[tuple[int, int]]:
+    """Split rows held in memory so that all threads finish together."""
+    count = threads * -(-rows // (threads * BLOCK_ROWS))
+    count = max(1, min(count, rows // _SMALLEST_PART))
+    return list(pairwise(np.linspace(0, rows, count + 1).astype(int).tolist()))
+
+
+def consecutive_parts(lengths: list[int], contents: list[Any]) -> list[Part]:
+    """Number the rows of consecutive pieces, leaving out the empty ones."""
+    bounds = pairwise([0, *np.cumsum(lengths, dtype=int).tolist()])
+    return [
+        Part(start, stop, content)
+        for (start, stop), content in zip(bounds, contents, strict=True)
+        if stop > start
+    ]
+
+
+def load(content: Mapping[str, Any] | Callable[[], Any]) -> Any:
+    """Return the data of a part whose ``Delayed``, if any, has been computed."""
+    return content() if callable(content) else content

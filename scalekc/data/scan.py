@@ -1,0 +1,171 @@
+"""The first pass: count what is missing, measure each column and draw a uniform sample."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from scalekc.arrays import Host
+from scalekc.data.columns import Column, Columns, check_levels, is_category, missing_rows, MAX_LEVELS
+from scalekc.data.encoding import Categories, Numbers
+from scalekc.data.hashing import Purpose, uniform
+from scalekc.errors import InputError
+
+
+@dataclass(frozen=True)
+class RawBlock:
+    """Columns before encoding, with their global row numbers."""
+
+    columns: Columns
+    rows: Host
+
+    def select(self, keep: Host) -> Self:
+        """Return the marked rows."""
+        if keep.all():
+            return self
+        at = np.flatnonzero(keep)
+        return type(self)({name: column[at] for name, column in self.columns.items()}, self.rows[at])
+
+    def weights(self, name: str | None) -> Host:
+        """Return the named weights, or ones."""
+        if name is None:
+            return np.ones(len(self.rows))
+        column = self.columns[name]
+        if is_category(column) or column.shape[1] != 1 or (column < 0).any():
+            raise InputError(f"The weights {name!r} must be one column of numbers, none negative.")
+        return column[:, 0].astype(float)
+
+    def usable(self, weights: str | None) -> tuple[Self, Counter[str]]:
+        """Drop incomplete and weightless rows. Also count the incomplete rows of each column."""
+        missing = {name: missing_rows(column) for name, column in self.columns.items()}
+        incomplete = np.any(list(missing.values()), axis=0)
+        counts = Counter({name: int(mask.sum()) for name, mask in missing.items()})
+        counts[INCOMPLETE] = int(incomplete.sum())
+        block = self.select(~incomplete)
+        return block.select(block.weights(weights) > 0) if len(block.rows) else block, counts
+
+
+INCOMPLETE = "\0any"
+"""The key under which rows incomplete in any column are counted."""
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Weighted moments and ranges of numeric columns, which merge without cancellation."""
+
+    name: str
+    weight: float
+    mean: Host
+    squares: Host
+    low: Host
+    high: Host
+    is_two_valued: bool
+    weight_at_high: float
+
+    @classmethod
+    def of(cls, name: str, column: Host, weights: Host) -> Self:
+        """Measure one block."""
+        values = np.array(column.T, dtype=float, order="C")
+        low, high, weight = values.min(axis=1), values.max(axis=1), float(weights.sum())
+        at_high = values[0] == high[0]
+        is_two_valued = len(values) == 1 and bool((at_high | (values[0] == low[0])).all())
+        values -= low[:, None]
+        shift = values @ weights / weight
+        values -= shift[:, None]
+        squares = np.square(values, out=values) @ weights
+        top = float(weights[at_high].sum())
+        return cls(name, weight, low + shift, squares, low, high, is_two_valued, top)
+
+    def __add__(self, other: Any) -> Self:
+        _require_same_kind(self, other)
+        weight, gap = self.weight + other.weight, other.mean - self.mean
+        high = np.maximum(self.high, other.high)
+        ends = {self.low[0], self.high[0], other.low[0], other.high[0]}
+        return type(self)(
+            self.name,
+            weight,
+            self.mean + gap * other.weight / weight,
+            self.squares + other.squares + gap**2 * self.weight * other.weight / weight,
+            np.minimum(self.low, other.low),
+            high,
+            self.is_two_valued and other.is_two_valued and len(ends) <= 2,
+            sum(side.weight_at_high for side in (self, other) if side.high[0] == high[0]),
+        )
+
+    def codec(self, two_values_are_levels: bool) -> Numbers | Categories:
+        """Return the encoding of these columns."""
+        if two_values_are_levels and self.is_two_valued and self.low[0] < self.high[0]:
+            ends = [float(self.low[0]), float(self.high[0])]
+            levels = [int(end) if end.is_integer() else end for end in ends]
+            share = self.weight_at_high / self.weight
+            return Categories(self.name, levels, np.array([1 - share, share]), is_numeric=True)
+        # A column that varies only by rounding is constant.
+        varies = self.high - self.low > 8 * np.spacing(np.abs(self.mean))
+        scale = np.where(varies, np.sqrt(self.squares / self.weight), 0.0)
+        return Numbers(self.name, self.mean, scale, self.low, self.high)
+
+
+@dataclass(frozen=True)
+class Levels:
+    """The total weight of each level of a categorical column."""
+
+    name: str
+    weights: Counter[Any]
+
+    @classmethod
+    def of(cls, name: str, column: Column, weights: Host) -> Self:
+        """Measure one block."""
+        totals = np.bincount(column.codes, weights, len(column.categories))
+        seen = np.flatnonzero(totals)
+        return cls(name, Counter(dict(zip(column.categories[seen].tolist(), totals[seen], strict=True))))
+
+    def __post_init__(self) -> None:
+        if len(self.weights) > MAX_LEVELS:
+            check_levels(self.name, self.weights)
+
+    def __add__(self, other: Any) -> Self:
+        _require_same_kind(self, other)
+        return type(self)(self.name, self.weights + other.weights)
+
+    def codec(self, two_values_are_levels: bool) -> Categories:
+        """Return the encoding of this column."""
+        check_levels(self.name, self.weights)
+        levels = pd.Categorical(list(self.weights)).categories.tolist()
+        weights = np.array([self.weights[level] for level in levels])
+        return Categories(self.name, levels, weights / weights.sum())
+
+
+def _require_same_kind(left: Moments | Levels, right: Any) -> None:
+    if type(left) is not type(right):
+        raise InputError(f"Column {left.name!r} holds numbers in some rows and text in others.")
+
+
+def scan_block(
+    block: RawBlock,
+    *,
+    measured: Collection[str],
+    numeric: Collection[str],
+    weights: str | None,
+    rate: float,
+    seed: int,
+) -> dict[str, Any]:
+    """Return the summable statistics of one block.
+
+    ``numeric`` names the measured columns in which booleans count as numbers.
+    """
+    block, missing = block.usable(weights)
+    result: dict[str, Any] = {"missing": missing, "rows": len(block.rows)}
+    if not len(block.rows):
+        return result
+    row_weights = block.weights(weights)
+    summaries: dict[str, Moments | Levels] = {}
+    for name in measured:
+        column = block.columns[name]
+        if name in numeric and is_category(column):
+            column = Numbers.labels_as_numbers(name, column)
+        summaries[name] = (Levels if is_category(column) else Moments).of(name, column, row_weights)
+    sampled = block.select(uniform(block.rows, seed, Purpose.PILOT) < rate)
+    return result | {"columns": summaries, "weight": row_weights.sum(), "sample": [sampled]}

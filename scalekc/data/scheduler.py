@@ -1,0 +1,169 @@
+"""Sum a function over parts: inline, on Dask's threads or on the active client."""
+
+import sys
+import uuid
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import CancelledError
+from functools import partial
+from typing import Any
+
+import dask
+import numpy as np
+from dask.callbacks import Callback
+from dask.delayed import Delayed
+
+from scalekc.data.parts import Part, load
+from scalekc.errors import ScalekcError
+from scalekc.resources import blas_threads, thread_count
+
+Work = Callable[[int, Any], Any]
+"""Maps the first row number and the data of a part to a summable result."""
+
+FAN_IN = 8
+_PARTS_PER_TASK = 16
+_TASKS_PER_THREAD = 8
+_ATTEMPTS = 3
+
+
+def active_client() -> Any:
+    """Return the current ``distributed.Client``, or None."""
+    if "distributed" not in sys.modules:
+        return None
+    try:
+        return sys.modules["distributed"].default_client()
+    except ValueError:
+        return None
+
+
+def parallelism() -> int:
+    """Return the number of tasks that can run at once."""
+    client = active_client()
+    return max(1, sum(client.nthreads().values())) if client else thread_count()
+
+
+def add(left: Any, right: Any) -> Any:
+    """Add results. Tuples and dictionaries add entry by entry, and None is nothing."""
+    if left is None or right is None:
+        return right if left is None else left
+    if isinstance(left, tuple):
+        return tuple(add(a, b) for a, b in zip(left, right, strict=True))
+    if isinstance(left, dict):
+        return {key: add(left.get(key), right.get(key)) for key in left | right}
+    return left + right
+
+
+def total(results: Iterable[Any]) -> Any:
+    """Add results as they come, holding none of them."""
+    running = None
+    for result in results:
+        running = add(running, result)
+    return running
+
+
+def _run_task(work: Work, threads: int, starts: Sequence[int], *contents: Any) -> Any:
+    with blas_threads(threads):
+        return total(work(at, load(data)) for at, data in zip(starts, contents, strict=True))
+
+
+def _opaque(value: Any) -> Delayed:
+    # Left to itself, Dask would hash and search every array inside.
+    return dask.delayed(partial(_identity, value), name=f"hold-{uuid.uuid4().hex}", pure=False)()
+
+
+def _identity(value: Any) -> Any:
+    return value
+
+
+class Scheduler:
+    """Runs passes over a fixed list of parts."""
+
+    def __init__(self, parts: list[Part], threads: int) -> None:
+        self.parts = parts
+        self.threads = threads
+        self._shipped: list[Any] | None = None
+
+    def sum(self, work: Work, advance: Callable[[int], object], max_local_tasks: int) -> Any:
+        """Return the sum of ``work`` over the parts, added in a fixed order."""
+        contents = [part.content for part in self.parts]
+        if len(contents) == 1 and not isinstance(contents[0], Delayed):
+            return _run_task(work, 1 if self._is_tiny() else thread_count(), [0], contents[0])
+        if client := active_client():
+            return self._sum_on_cluster(client, work, advance)
+        workers = max(1, min(thread_count(), max_local_tasks, len(contents)))
+        wrapped = [c if isinstance(c, Delayed) else _opaque(c) for c in contents]
+        leaves = self._leaves(work, wrapped, workers, thread_count() // workers)
+        rows = {leaf.key: count for leaf, count in leaves}
+        report = Callback(posttask=lambda key, *_: advance(rows.get(key, 0)))
+        roots = [root for root, _ in _reduce(leaves, 2)]
+        return total(
+            dask.compute(
+                *roots,
+                scheduler="threads",
+                num_workers=workers,
+                callbacks=[report._callback],
+                optimize_graph=False,
+            )
+        )
+
+    def _is_tiny(self) -> bool:
+        return self.parts[0].stop <= 2000
+
+    def _leaves(
+        self, work: Work, contents: list[Any], workers: int, threads: int
+    ) -> list[tuple[Delayed, int]]:
+        rounds = min(_TASKS_PER_THREAD, -(-len(contents) // (workers * _PARTS_PER_TASK)))
+        # A task holds all its Dask inputs at once, but loads other parts one at a time.
+        is_lazy = isinstance(self.parts[0].content, Delayed)
+        count = len(contents) if is_lazy else min(len(contents), workers * rounds)
+        shared = _opaque(work)
+        leaves = []
+        for run in np.array_split(np.arange(len(contents)), count):
+            parts = [self.parts[i] for i in run]
+            task = dask.delayed(_run_task, name="scalekc-pass", pure=False)(
+                shared, threads, [part.start for part in parts], *(contents[i] for i in run)
+            )
+            leaves.append((task, parts[-1].stop - parts[0].start))
+        return leaves
+
+    def _sum_on_cluster(self, client: Any, work: Work, advance: Callable[[int], object]) -> Any:
+        from distributed import KilledWorker
+
+        for _ in range(_ATTEMPTS):
+            try:
+                roots = _reduce(self._leaves(work, self._ship(client), self.threads, 1), FAN_IN)
+                futures = client.compute([root for root, _ in roots], optimize_graph=False)
+                running = None
+                for future, (_, rows) in zip(futures, roots, strict=True):
+                    running = add(running, future.result())
+                    advance(rows)
+                return running
+            except CancelledError:
+                self._shipped = None  # a worker died with rows that only the driver can replace
+            except KilledWorker as error:
+                raise ScalekcError(
+                    "Several workers died on the same block, most often for lack of memory or at "
+                    "a time limit. Give them more, or lower memory_limit."
+                ) from error
+        raise ScalekcError(f"The cluster cancelled a pass {_ATTEMPTS} times. Check its workers.")
+
+    def _ship(self, client: Any) -> list[Any]:
+        """Send rows held in memory to the workers, once for all passes."""
+        contents = [part.content for part in self.parts]
+        if isinstance(contents[0], Delayed):
+            return contents
+        if callable(contents[0]):
+            return [_opaque(content) for content in contents]
+        if self._shipped is None:
+            self._shipped = client.scatter([partial(_identity, c) for c in contents], hash=False)
+        return self._shipped
+
+
+def _reduce(tasks: list[tuple[Delayed, int]], fan_in: int) -> list[tuple[Delayed, int]]:
+    """Add tasks in a tree until few enough remain for the driver to add."""
+    while len(tasks) > fan_in:
+        runs = [tasks[at : at + fan_in] for at in range(0, len(tasks), fan_in)]
+        tasks = [
+            (dask.delayed(total, pure=False)([task for task, _ in run]), sum(n for _, n in run))
+            for run in runs
+        ]
+    return tasks

@@ -1,0 +1,109 @@
+"""Turn whatever the user passes to ``fit`` into parts."""
+
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import dask
+import fsspec
+import numpy as np
+import pandas as pd
+
+from scalekc.data.columns import Columns, as_column, require_columns, row_count
+from scalekc.data.parts import Part, consecutive_parts, even_ranges
+from scalekc.errors import InputError
+
+
+def open_source(data: Any, names: list[str], threads: int, fill_absent: bool = False) -> list[Part]:
+    """Split the named columns of a source into parts, reading as little as possible."""
+    if isinstance(data, str | os.PathLike):
+        return _open_path(os.fspath(data), names, fill_absent)
+    if is_instance(data, "zarr", "Group"):
+        from scalekc.data.zarr_reader import group_parts
+
+        return group_parts(data, names, fill_absent)
+    if is_instance(data, "dask.dataframe", "DataFrame"):
+        require_columns(names, data.columns)
+        frame = data[names]
+        return consecutive_parts(list(frame.map_partitions(len).compute()), frame.to_delayed())
+    arrays = _named_arrays(data, names)
+    if any(dask.is_dask_collection(array) for array in arrays.values()):
+        return _dask_array_parts(arrays)
+    if any(is_instance(array, "zarr", "Array") for array in arrays.values()):
+        from scalekc.data.zarr_reader import array_parts
+
+        return array_parts(arrays, fill_absent)
+    columns = {name: as_column(name, array) for name, array in arrays.items()}
+    return [
+        Part(start, stop, {name: column[start:stop] for name, column in columns.items()})
+        for start, stop in even_ranges(row_count(columns), threads)
+        if stop > start
+    ]
+
+
+def columns_in_memory(data: Any, names: list[str]) -> Columns:
+    """Read the named columns of a small table, such as a query."""
+    columns = {name: as_column(name, array) for name, array in _named_arrays(data, names).items()}
+    row_count(columns)
+    return columns
+
+
+def is_instance(value: Any, module: str, name: str) -> bool:
+    """Test for a class without importing its package, which is slow and may be absent."""
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+
+
+def _open_path(path: str, names: list[str], fill_absent: bool) -> list[Part]:
+    filesystem, location = fsspec.core.url_to_fs(path)
+    if any(filesystem.isfile(f"{location}/{marker}") for marker in ("zarr.json", ".zgroup")):
+        from scalekc.data.zarr_reader import group_parts, open_group
+
+        return group_parts(open_group(path), names, fill_absent)
+    if not filesystem.exists(location):
+        raise InputError(f"There is no file or folder at {path!r}.")
+    from scalekc.data.parquet import parquet_parts
+
+    return parquet_parts(filesystem, location, names)
+
+
+def _named_arrays(data: Any, names: list[str]) -> dict[str, Any]:
+    if is_instance(data, "xarray", "Dataset"):
+        require_columns(names, data.variables)
+        dimension = next((data[name].dims[0] for name in names if data[name].ndim == 1), None)
+        if any(dimension not in data[name].dims for name in names):
+            raise InputError(f"The variables {names} must share one dimension, that of the rows.")
+        return {name: data[name].transpose(dimension, ...).data for name in names}
+    if is_instance(data, "polars", "DataFrame") or is_instance(data, "pyarrow", "Table"):
+        require_columns(names, getattr(data, "column_names", data.columns))
+        data = data.select(names).to_pandas()
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        require_columns(names, data.dtype.names)
+    elif isinstance(data, pd.DataFrame | Mapping):
+        require_columns(names, data.keys())
+    else:
+        raise InputError(
+            f"Cannot read named columns from a {type(data).__name__}. Pass a path, a data frame, "
+            "an xarray dataset or a mapping from names to arrays."
+        )
+    return {name: data[name] for name in names}
+
+
+def _dask_array_parts(arrays: dict[str, Any]) -> list[Part]:
+    import dask.array
+
+    lazy = {}
+    for name, array in arrays.items():
+        if hasattr(array, "to_dask_array"):
+            array = array.to_dask_array(lengths=True)
+        array = dask.array.asarray(array)
+        lazy[name] = array.compute_chunk_sizes() if np.isnan(array.shape).any() else array
+    row_count(lazy)
+    lengths = max((array.chunks[0] for array in lazy.values()), key=len)
+    pieces = [
+        array.rechunk((lengths, *array.shape[1:])).to_delayed().ravel() for array in lazy.values()
+    ]
+    blocks = [
+        dask.delayed(dict(zip(lazy, block, strict=True))) for block in zip(*pieces, strict=True)
+    ]
+    return consecutive_parts(list(lengths), blocks)

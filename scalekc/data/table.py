@@ -1,0 +1,87 @@
+"""The one primitive: sum a pure function over the blocks of a table."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, Self
+
+from scalekc.data.block import Block
+from scalekc.data.parts import Part, even_ranges
+from scalekc.data.progress import Progress
+from scalekc.data.scheduler import Scheduler, total
+
+Reader = Callable[[int, Any], Iterator[Any]]
+"""Splits the data of a part, given its first row number, into blocks."""
+
+
+@dataclass
+class Session:
+    """What the passes of one fit share.
+
+    Attributes
+    ----------
+    threads
+        The number of tasks that can run at once.
+    memory
+        The memory limit in bytes.
+    passes
+        The label of each pass made so far over the whole source.
+    """
+
+    threads: int
+    memory: int
+    seed: int = 0
+    progress: Progress = field(default_factory=Progress)
+    passes: list[str] = field(default_factory=list)
+
+
+class Table:
+    """Rows that can be read any number of times, one block at a time."""
+
+    def __init__(
+        self, scheduler: Scheduler, reader: Reader, rows: int, session: Session, is_source: bool
+    ) -> None:
+        self._scheduler = scheduler
+        self._reader = reader
+        self._is_source = is_source
+        self.rows = rows
+        self.session = session
+
+    @classmethod
+    def of(cls, block: Block, session: Session, is_source: bool = False) -> Self:
+        """Make a table of encoded rows held in memory."""
+        ranges = even_ranges(len(block), session.threads)
+        parts = [Part(start, stop, block[start:stop]) for start, stop in ranges]
+        return cls(Scheduler(parts, session.threads), _whole, len(block), session, is_source)
+
+    def read_by(self, reader: Reader, rows: int) -> Self:
+        """Return the same parts, split into blocks by another reader."""
+        return type(self)(self._scheduler, reader, rows, self.session, self._is_source)
+
+    def sum(self, function: Callable[[Any], Any], label: str, result_bytes: int = 0) -> Any:
+        """Make one pass.
+
+        Parameters
+        ----------
+        function
+            Maps a block to an array, a list, or a tuple or dictionary of those.
+        label
+            What the pass is for.
+        result_bytes
+            The size of a large result. It limits how many tasks run at once in this process.
+        """
+        progress = self.session.progress if self._is_source else Progress()
+        if self._is_source:
+            self.session.passes.append(label)
+        max_local_tasks = self.session.memory // (8 * result_bytes + 1)
+        with progress.step(label, self._scheduler.parts[-1].stop) as advance:
+            work = partial(_sum_blocks, function, self._reader)
+            return self._scheduler.sum(work, advance, max_local_tasks)
+
+
+def _whole(start: int, block: Block) -> Iterator[Block]:
+    yield block
+
+
+def _sum_blocks(function: Callable[[Any], Any], reader: Reader, start: int, data: Any) -> Any:
+    return total(function(block) for block in reader(start, data))

@@ -1,0 +1,1 @@
+"""How the kernel products of one block are evaluated."""

@@ -1,0 +1,196 @@
+"""Evaluate a feature matrix a few hundred rows at a time, so that each tile stays in cache."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import array_api_compat
+import numpy as np
+
+from scalekc.arrays import Array, Host, beside, cast, join_columns, namespace
+from scalekc.kernels.factor import Inner, Panel
+
+_HOST_TILE_BYTES = 2_400_000
+_DEVICE_TILE_BYTES = 2**28
+_GRAM_TILE_ENTRIES = 4_000_000
+
+
+class Functions:
+    """Elementwise functions of an array library, in place where it allows that."""
+
+    def __init__(self, xp: Any) -> None:
+        self._xp = xp
+        self._in_place = xp is np
+
+    def exp2(self, values: Array) -> Array:
+        """Return two to the power of the values."""
+        return np.exp2(values, out=values) if self._in_place else self._xp.exp(values * math.log(2))
+
+    def clip(self, values: Array, low: float, high: float) -> Array:
+        """Limit the values."""
+        if self._in_place:
+            return values.clip(low, high, out=values)
+        return self._xp.clip(values, low, high)
+
+    def root(self, values: Array) -> Array:
+        """Return the square root, reading negative values as zero."""
+        values = self.clip(values, 0.0, math.inf)
+        return np.sqrt(values, out=values) if self._in_place else self._xp.sqrt(values)
+
+    def cos(self, values: Array) -> Array:
+        """Return the cosine."""
+        return np.cos(values, out=values) if self._in_place else self._xp.cos(values)
+
+
+@cache
+def functions_of(xp: Any) -> Functions:
+    """Return the elementwise functions of an array library."""
+    return Functions(xp)
+
+
+def evaluate(panel: Panel, rows: slice | None = None) -> Array:
+    """Return some rows of a panel as a dense matrix."""
+    product = None
+    for inner in panel:
+        tile = inner.left if rows is None else inner.left[rows, :]
+        if inner.right is not None:
+            tile = _finish(inner, tile @ inner.right)
+        product = tile if product is None else product * tile
+    return product
+
+
+def _finish(inner: Inner, argument: Array) -> Array:
+    if inner.profile is None:
+        return argument
+    functions = functions_of(namespace(argument))
+    if inner.limits is not None:
+        argument = functions.clip(argument, *inner.limits)
+    return inner.profile(argument, functions)
+
+
+def width_of(panel: Panel) -> int:
+    """Return the number of columns."""
+    return (panel[0].left if panel[0].right is None else panel[0].right).shape[1]
+
+
+def _rounded(inner: Inner, dtype: str) -> Inner:
+    right = None if inner.right is None else cast(inner.right, dtype)
+    return replace(inner, left=cast(inner.left, dtype), right=right)
+
+
+class TiledMatrix:
+    """A block's (rows, features) matrix, never held whole.
+
+    Tiles have the given precision. Arguments and results are float64 arrays on its device.
+    """
+
+    def __init__(self, panels: Sequence[Panel], dtype: str) -> None:
+        self.panels = [tuple(_rounded(inner, dtype) for inner in panel) for panel in panels]
+        self.dtype = dtype
+        first = panels[0][0].left
+        self.rows = first.shape[0]
+        self._xp = namespace(first)
+        bounds = np.cumsum([0, *map(width_of, panels)]).tolist()
+        self.width = bounds[-1]
+        self._spans = [slice(*bounds[at : at + 2]) for at in range(len(panels))]
+        budget = _DEVICE_TILE_BYTES if array_api_compat.is_cupy_array(first) else _HOST_TILE_BYTES
+        self._tile_rows = max(32, budget // (self.width * np.dtype(dtype).itemsize))
+
+    def _tiles(self, step: int) -> Iterator[tuple[slice, list[Array]]]:
+        for start in range(0, self.rows, step):
+            rows = slice(start, min(start + step, self.rows))
+            yield rows, [evaluate(panel, rows) for panel in self.panels]
+
+    def _split(self, coefficients: Array) -> list[Array]:
+        coefficients = cast(coefficients, self.dtype)
+        return [coefficients[span, :] for span in self._spans]
+
+    def _times(self, tiles: list[Array], pieces: list[Array]) -> Array:
+        product = tiles[0] @ pieces[0]
+        for tile, piece in zip(tiles[1:], pieces[1:], strict=True):
+            product += tile @ piece
+        return product
+
+    def _weighted_sums(self, weights: Array, tiles: list[Array]) -> Array:
+        return cast(join_columns([weights.T @ tile for tile in tiles]), "float64")
+
+    def times(self, coefficients: Array) -> Array:
+        """Return ``N @ coefficients``."""
+        pieces = self._split(coefficients)
+        products = [self._times(tiles, pieces) for _, tiles in self._tiles(self._tile_rows)]
+        return cast(self._xp.concat(products, axis=0), "float64")
+
+    def residual_product(
+        self, coefficients: Array, weights: Array, targets: Array | None
+    ) -> tuple[Array, Array]:
+        """Return ``N.T @ (weights * r)`` and ``r = targets - N @ coefficients``.
+
+        Each tile is evaluated once for both products. Absent targets are zero.
+        """
+        pieces = self._split(-coefficients)
+        weights = cast(weights[:, None], self.dtype)
+        targets = None if targets is None else cast(targets, self.dtype)
+        product, residuals = 0.0, []
+        for rows, tiles in self._tiles(self._tile_rows):
+            residual = self._times(tiles, pieces)
+            if targets is not None:
+                residual += targets[rows, :]
+            product += self._weighted_sums(residual * weights[rows, :], tiles)
+            residuals.append(residual)
+        return product.T, cast(self._xp.concat(residuals, axis=0), "float64")  # type: ignore[attr-defined]
+
+    def gram(self, weights: Array, targets: Array) -> tuple[Array, Array]:
+        """Return ``N.T @ W @ N`` and ``N.T @ W @ targets``."""
+        roots = self._xp.sqrt(weights)[:, None]
+        gram = moment = None
+        for rows, tiles in self._tiles(max(self._tile_rows, _GRAM_TILE_ENTRIES // self.width, 2048)):
+            tile = cast(join_columns(tiles), "float64")
+            if len(tiles) == 1 and self.panels[0][0].right is None:
+                tile = self._xp.asarray(tile, copy=True)  # it is a view of the block itself
+            tile *= roots[rows, :]
+            pair = tile.T @ tile, tile.T @ (targets[rows, :] * roots[rows, :])
+            if gram is None:
+                gram, moment = pair
+            else:
+                gram += pair[0]
+                moment += pair[1]
+        return gram, moment
+
+    def bucket_sums(
+        self,
+        weights: Array,
+        buckets: Host,
+        count: int,
+        fitted: tuple[Array, Array] | None = None,
+    ) -> tuple[Array, Array]:
+        """Return the weighted sum of the rows in each bucket, as (count, 1, features).
+
+        The rows must be sorted by bucket, so that a tile meets only a few buckets. If ``fitted``
+        holds coefficients and targets, the middle axis goes on with the sums weighted also by
+        each output's residual, and the residuals are returned too.
+        """
+        xp = self._xp
+        weights = cast(weights[:, None], self.dtype)
+        labels = beside(weights, buckets)
+        pieces = self._split(fitted[0]) if fitted else []
+        depth = 1 + (fitted[1].shape[1] if fitted else 0)
+        sums = xp.zeros((count, depth, self.width), dtype=xp.float64, device=weights.device)
+        residuals = []
+        for rows, tiles in self._tiles(min(self._tile_rows, self._longest_run(count))):
+            factors = weights[rows, :]
+            if fitted:
+                residuals.append(fitted[1][rows, :] - cast(self._times(tiles, pieces), "float64"))
+                factors = xp.concat([factors, factors * cast(residuals[-1], self.dtype)], axis=1)
+            first, stop = int(buckets[rows.start]), int(buckets[rows.stop - 1]) + 1
+            present = xp.arange(first, stop, dtype=labels.dtype, device=labels.device)
+            member = cast(labels[rows][:, None] == present, self.dtype)
+            spread = xp.reshape(member[:, :, None] * factors[:, None, :], (member.shape[0], -1))
+            shape = (stop - first, depth, self.width)
+            sums[first:stop, ...] += xp.reshape(self._weighted_sums(spread, tiles), shape)
+        return sums, xp.concat(residuals, axis=0) if fitted else None
+
+    def _longest_run(self, buckets: int) -> int:
+        """Return the rows of a tile that meets few enough buckets to be cheap."""
+        return max(64, 8 * self.rows // buckets) if self._xp is np else self.rows

@@ -1,0 +1,115 @@
+"""What every estimator does with its options and its data."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError as SklearnNotFittedError
+
+from scalekc.data.dataset import Schema, prepare
+from scalekc.data.encoding import Variable
+from scalekc.data.points import encode_points
+from scalekc.data.progress import Progress
+from scalekc.data.scheduler import parallelism
+from scalekc.data.sources import open_source
+from scalekc.data.table import Session
+from scalekc.engines.choice import choose_engine
+from scalekc.errors import InputError, ScalekcError
+from scalekc.features.fourier import RandomFourier
+from scalekc.features.nystrom import Nystrom
+from scalekc.regression.given import fixed_factors, kernels_by_role
+from scalekc.regression.growth import Growth
+from scalekc.regression.ridge import Fitter, Regression, Task, role_target
+from scalekc.regression.search import Prior
+from scalekc.resources import memory_budget
+from scalekc.solvers.choice import check_solver, require_memory
+
+OUTCOME = "outcome"
+
+
+class NotFittedError(ScalekcError, SklearnNotFittedError):
+    """A model was queried before it was fitted."""
+
+
+class Estimator(BaseEstimator):
+    """Base class. The options that it reads are described in `scalekc.DoseResponse`."""
+
+    kernel: Any
+    features: Any
+    penalty: float | None
+    solver: Any
+    engine: str
+    device: str
+    memory_limit: int | str | None
+    progress: bool | None
+    random_state: int
+
+    diagnostics_: dict[str, Any]
+
+    def _session(self) -> Session:
+        """Check the options, before any data are read."""
+        check_solver(self.solver)
+        if self.penalty is not None and not (isinstance(self.penalty, Real) and 0 < self.penalty < np.inf):
+            raise InputError(f"penalty must be a positive number or None, not {self.penalty!r}.")
+        if not isinstance(self.random_state, Integral) or self.random_state < 0:
+            raise InputError(f"random_state must be a whole number, not {self.random_state!r}.")
+        if not isinstance(self.features, Nystrom | RandomFourier | None):
+            raise InputError(f"features must be Nystrom() or RandomFourier(), not {self.features!r}.")
+        memory = memory_budget(self.memory_limit)
+        if self.features is not None and (count := self.features.count) is not None:
+            if not isinstance(count, Integral) or count < 1:
+                raise InputError(f"The number of centres or features cannot be {count!r}.")
+            require_memory(int(count), memory)
+        return Session(parallelism(), memory, int(self.random_state), Progress(self.progress))
+
+    def _fitter(self, data: Any, schema: Schema, fill_absent: bool = False) -> Fitter:
+        """Check the options, and scan the data."""
+        session = self._session()
+        engine = choose_engine(self.engine, self.device)
+        kernels_by_role(self.kernel, [role for role in schema.roles if role != OUTCOME])
+        parts = open_source(data, schema.names, session.threads, fill_absent)
+        return Fitter(prepare(parts, schema, session), engine, self.solver)
+
+    def _task(
+        self, variables: Mapping[str, Variable], roles: Sequence[str], summands: Sequence[Sequence[str]]
+    ) -> Task:
+        """Describe the regression of the outcome on some roles, leaving out constant ones."""
+        inputs = {role: variables[role] for role in roles}
+        kernels = kernels_by_role(self.kernel, [role for role in variables if role != OUTCOME])
+        fixed = fixed_factors(kernels, variables)
+        kernels = {role: kernels[role] for role in roles if variables[role].width}
+        fixed = {role: fixed[role] for role in kernels if role in fixed}
+        kept = dict.fromkeys(tuple(r for r in summand if r in kernels) for summand in summands)
+        features = self.features or Nystrom()
+        given = getattr(features, "centers", None)
+        centres = None if given is None else encode_points(given, inputs, "centers")
+        summands = [summand for summand in kept if summand]
+        return Task(kernels, summands, role_target(OUTCOME), features, centres, self.penalty, fixed)
+
+    def _require_fitted(self) -> None:
+        if not hasattr(self, "diagnostics_"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+
+def diagnose(fitter: Fitter, prior: Prior, fit: Regression, growth: Growth) -> dict[str, Any]:
+    """Record every automatic choice of a regression."""
+    dataset, solution = fitter.dataset, fit.solution
+    return {
+        "rows": dataset.table.rows,
+        "dropped_rows": dataset.dropped,
+        "passes": len(fitter.session.passes),
+        "lengthscales": prior.lengthscales(dataset.variables),
+        "penalty": float(fit.penalty),
+        "centers": fit.features.size - sum(term.size for term in prior.linear),
+        "centers_tried": growth.counts,
+        "centers_stopped_by": growth.stopped_by,
+        "last_movement": growth.movement,
+        "solver": solution.solver,
+        "solver_passes": solution.passes,
+        "converged": True,
+        "excess": solution.excess,
+        "precision": solution.dtype,
+        "jitter": float(solution.jitter),
+    }

@@ -1,0 +1,154 @@
+"""Kernel ridge regression with scikit-learn's interface."""
+
+from typing import Any, Self
+
+import dask
+import numpy as np
+from sklearn.base import MultiOutputMixin, RegressorMixin
+from sklearn.utils.validation import validate_data
+
+from scalekc.arrays import Host, to_host
+from scalekc.data.dataset import Schema
+from scalekc.data.parts import even_ranges
+from scalekc.data.sources import is_instance
+from scalekc.engines.engine import Engine
+from scalekc.errors import InputError
+from scalekc.estimators.base import OUTCOME, Estimator, diagnose
+from scalekc.regression.growth import Rung, grow
+from scalekc.regression.ridge import Regression
+from scalekc.resources import map_threads, thread_count
+
+INPUTS = "X"
+_PROBE_ROWS = 2000
+
+
+class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
+    """Kernel ridge regression on any number of rows.
+
+    The targets are centred, and their mean is added back to the predictions.
+
+    Parameters
+    ----------
+    kernel, features, penalty, solver, engine, device, memory_limit, progress, random_state
+        As for `DoseResponse`.
+
+    Attributes
+    ----------
+    diagnostics_ : dict
+        Every automatic choice and check.
+
+    Examples
+    --------
+    >>> import numpy as np, scalekc as kc
+    >>> X = np.linspace(0, 6, 200)[:, None]
+    >>> kc.KernelRidge().fit(X, np.sin(X[:, 0])).predict([[np.pi / 2]]).round(2)
+    array([1.])
+    """
+
+    def __init__(
+        self,
+        *,
+        kernel: Any = None,
+        features: Any = None,
+        penalty: float | None = None,
+        solver: Any = "auto",
+        engine: str = "auto",
+        device: str = "cpu",
+        memory_limit: int | str | None = None,
+        progress: bool | None = None,
+        random_state: int = 0,
+    ) -> None:
+        self.kernel = kernel
+        self.features = features
+        self.penalty = penalty
+        self.solver = solver
+        self.engine = engine
+        self.device = device
+        self.memory_limit = memory_limit
+        self.progress = progress
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, weights: Any = None) -> Self:
+        """Fit the regression.
+
+        Parameters
+        ----------
+        X : array of shape (rows, columns)
+            Numbers, in memory or as a Zarr or Dask array.
+        y : array of shape (rows,) or (rows, outputs)
+            The targets.
+        weights : array of shape (rows,), optional
+            Row weights. Only their ratios matter.
+
+        Returns
+        -------
+        self
+        """
+        vars(self).pop("diagnostics_", None)
+        if _is_lazy(X) or _is_lazy(y):
+            if len(X.shape) != 2:
+                raise InputError(f"X must have two dimensions, not the shape {X.shape}.")
+            self.n_features_in_ = X.shape[1]
+        else:
+            X, y = self._validate(X, y, multi_output=True, y_numeric=True, ensure_min_samples=2)
+        data = {INPUTS: X, "y": y, "weights": weights}
+        schema = Schema({INPUTS: [INPUTS], OUTCOME: ["y"]}, [OUTCOME], weights=None if weights is None else "weights")
+        fitter = self._fitter(data, schema)
+        self.variables_, self.is_vector_ = fitter.dataset.variables, len(y.shape) == 1
+        if not (self.variables_[INPUTS].width and self.variables_[OUTCOME].width):
+            self.regression_ = None
+            self.diagnostics_ = {"rows": fitter.dataset.table.rows, "centers": 0}
+            return self
+        task = self._task(self.variables_, [INPUTS], [[INPUTS]])
+        (prior,) = fitter.tune(task)
+
+        def climb(count: int) -> Rung[Regression]:
+            fit = fitter.fit(task, prior, count)
+            probe = fitter.dataset.sample[:: len(fitter.dataset.sample) // _PROBE_ROWS + 1]
+            predicted = to_host(fit.predict(fitter.engine.put_values(probe.values), fitter.engine))
+            noise = np.mean(np.square(predicted - probe.values[OUTCOME]), axis=0)
+            # Predictions need not be resolved far below the noise, however many rows there are.
+            share = max(fit.features.size / fitter.dataset.table.rows, 0.01)
+            return Rung(fit, fit.features.size, predicted, np.sqrt(noise * share + 1e-6))
+
+        self.regression_, growth = grow(fitter, task, climb)
+        self.diagnostics_ = diagnose(fitter, prior, self.regression_, growth)
+        return self
+
+    def predict(self, X: Any) -> Host:
+        """Predict the targets.
+
+        Parameters
+        ----------
+        X : array of shape (rows, columns)
+            The inputs.
+
+        Returns
+        -------
+        ndarray of shape (rows,) or (rows, outputs)
+        """
+        self._require_fitted()
+        X = self._validate(np.asarray(X) if _is_lazy(X) else X, reset=False)
+        inputs, outcome = self.variables_[INPUTS], self.variables_[OUTCOME]
+
+        def predict_rows(bounds: tuple[int, int]) -> Host:
+            rows = X[slice(*bounds)]
+            encoded = np.zeros((len(rows), outcome.width))
+            values = {INPUTS: inputs.encode_query({INPUTS: rows})}
+            if self.regression_ is not None:
+                encoded = self.regression_.predict(values, Engine())
+            return outcome.decode(encoded).to_numpy()
+
+        predicted = np.concatenate(map_threads(predict_rows, even_ranges(len(X), thread_count())))
+        return predicted[:, 0] if self.is_vector_ else predicted
+
+    def _validate(self, *arrays: Any, **options: Any) -> Any:
+        try:
+            # The scan finds NaN in X, and counts its rows.
+            return validate_data(self, *arrays, ensure_all_finite=False, **options)
+        except ValueError as error:
+            raise InputError(str(error)) from error
+
+
+def _is_lazy(array: Any) -> bool:
+    return dask.is_dask_collection(array) or is_instance(array, "zarr", "Array")

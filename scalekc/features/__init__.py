@@ -1,0 +1,1 @@
+"""Feature maps. Each can average out some of its variables."""

@@ -1,0 +1,122 @@
+"""Nyström features: kernel columns at whole rows of the data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.linalg.lapack import dpstrf
+
+from scalekc.arrays import Host
+from scalekc.data.block import Values
+from scalekc.engines.tiles import evaluate
+from scalekc.features.base import Term, only
+from scalekc.kernels.factor import Component, Factor, Panel, constant_panel, kernel_panel
+
+_CANDIDATES_PER_CENTRE = 2
+_MOST_CANDIDATES = 4000
+_RANK_TOLERANCE = 1e-9
+
+
+@dataclass(frozen=True)
+class NystromTerm(Term):
+    """The columns k(·, c) of a product kernel, for each centre c."""
+
+    factors: tuple[Factor, ...]
+    centres: Values
+    variance: float = 1.0
+
+    @property
+    def size(self) -> int:
+        """The number of features."""
+        return len(next(iter(self.centres.values())))
+
+    @property
+    def roles(self) -> frozenset[str]:
+        """The roles on which the features depend."""
+        return frozenset(factor.role for factor in self.factors)
+
+    def panel(self, values: Values) -> Panel:
+        """Describe the factor of the features that belongs to the roles in ``values``."""
+        factors = [factor for factor in self.factors if factor.role in values]
+        if not factors:
+            return constant_panel(values, np.ones(self.size))
+        return kernel_panel(factors, values, self.centres)
+
+    def norm(self) -> Host:
+        """Return the kernel matrix of the centres."""
+        return evaluate(self.panel(self.centres))
+
+    def select(self, rows: Any) -> Self:
+        """Keep some of the centres."""
+        return replace(self, centres={role: matrix[rows] for role, matrix in self.centres.items()})
+
+    @classmethod
+    def at(cls, component: Component, centres: Values) -> Self:
+        """Use the given rows as centres."""
+        roles = {factor.role for factor in component.factors}
+        return cls(component.factors, only(centres, roles), component.variance)
+
+
+def pivots(gram: Host, floor: float = 0.0) -> tuple[Host, Host]:
+    """Order rows so that each is the worst explained by those before it. Overwrites ``gram``.
+
+    Returns the order, up to the numerical rank or ``floor``, and the unexplained variances.
+    """
+    # The tilt settles ties by position, which rounding and so the data's units would otherwise do.
+    tilt = 1 - 1e-4 * np.arange(len(gram)) / len(gram)
+    gram *= tilt
+    gram *= tilt[:, None]
+    tolerance = max(floor, _RANK_TOLERANCE * gram.diagonal().max())
+    lower, order, rank, _ = dpstrf(gram.T, tol=tolerance, lower=1, overwrite_a=1)
+    return order[:rank] - 1, lower.diagonal()[:rank] ** 2
+
+
+def choose_centres(components: Sequence[Component], rows: Values, count: int) -> tuple[Term, ...]:
+    """Give ``count`` centres, or fewer, to the terms whose prior they explain the most of."""
+    pool = max(count, min(_MOST_CANDIDATES, _CANDIDATES_PER_CENTRE * count + 200))
+    candidates = [NystromTerm.at(component, rows).select(slice(pool)) for component in components]
+    orders, gains, cutoff = [], [], 0.0
+    for term in candidates:
+        order, unexplained = pivots(term.norm(), cutoff / term.variance)
+        orders.append(order)
+        gains.append(term.variance * unexplained)
+        ranked = np.sort(np.concatenate(gains))[::-1]
+        cutoff = ranked[count] if len(ranked) > count else 0.0
+    chosen = zip(candidates, orders, gains, strict=True)
+    return tuple(term.select(at[gain > cutoff]) for term, at, gain in chosen if any(gain > cutoff))
+
+
+@dataclass(frozen=True)
+class Nystrom:
+    """Features from kernel columns at some rows of the data, the centres.
+
+    Parameters
+    ----------
+    n_centers : int, optional
+        The most centres to use. By default their number grows until the answer settles.
+    centers : array or table, optional
+        The centres themselves, in the data's own units: a table with the model's input columns,
+        or an array with those columns in order.
+    """
+
+    n_centers: int | None = None
+    centers: Any = None
+
+    @property
+    def count(self) -> Any:
+        """The number of features asked for, if any."""
+        if self.centers is None:
+            return self.n_centers
+        is_mapping = isinstance(self.centers, Mapping)
+        return len(next(iter(self.centers.values())) if is_mapping else self.centers)
+
+    def terms(
+        self, components: Sequence[Component], rows: Values, count: int, seed: int
+    ) -> tuple[Term, ...]:
+        """Build about ``count`` features for the components, from shuffled rows of the data."""
+        if self.n_centers is not None and len(components) == 1:
+            everything = NystromTerm.at(components[0], rows)
+            if count >= min(everything.size, _MOST_CANDIDATES):
+                return (everything.select(slice(count)),)
+        return choose_centres(components, rows, count)

@@ -1,0 +1,36 @@
+"""Intervals and simultaneous bands from the influence of independent buckets."""
+
+import numpy as np
+from scipy.special import ndtr, stdtrit
+
+from scalekc.arrays import Host
+from scalekc.errors import InputError
+
+_DRAWS = 4000
+
+
+def critical_values(influence: Host, buckets: int, level: float) -> tuple[Host, Host]:
+    """Return each query's pointwise and simultaneous multiple of its standard error.
+
+    Parameters
+    ----------
+    influence
+        A (buckets, queries) matrix.
+    buckets
+        How many of the buckets hold rows.
+    """
+    if not 0 < level < 1:
+        raise InputError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
+    lengths = np.linalg.norm(influence, axis=0)
+    unit = influence / np.where(lengths > 0, lengths, 1)
+    # Satterthwaite's degrees of freedom: few where a few rows or clusters carry the variance.
+    unevenness = np.sum(unit**4, axis=0) - 1 / buckets
+    freedom = np.clip(2 / np.maximum(unevenness, 1e-12), 1, max(buckets - 1, 1))
+    if unit.shape[1] < len(unit):
+        unit = np.linalg.qr(unit, mode="r")
+        unit *= np.where(unit.diagonal() < 0, -1, 1)[:, None]
+    multipliers = np.random.default_rng(0).standard_normal((_DRAWS, len(unit)), dtype=np.float32)
+    largest = np.abs(multipliers @ unit.astype(np.float32)).max(axis=1)
+    pointwise = (1 + level) / 2
+    simultaneous = max(pointwise, ndtr(float(np.quantile(largest, level))))
+    return stdtrit(freedom, pointwise), stdtrit(freedom, simultaneous)

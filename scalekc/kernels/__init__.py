@@ -1,0 +1,1 @@
+"""Kernel formulas, each written once for dense and lazy arrays alike."""

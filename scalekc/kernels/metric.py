@@ -1,0 +1,83 @@
+"""The coordinates in which a kernel measures distance."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from scalekc.arrays import Array, Host, beside, namespace, take_columns
+
+_HEAVY_TAIL = 7.0
+_FAR_OUTLIER = 15.0
+
+
+@dataclass(frozen=True)
+class Warp:
+    """Draws in the tails of heavy-tailed columns, which no one lengthscale would suit."""
+
+    is_heavy: Host
+    centre: Host
+    spread: Host
+    mean: Host
+    scale: Host
+
+    @classmethod
+    def fit(cls, values: Host, is_indicator: Host) -> Self | None:
+        """Choose the warp from distinct rows. Return None if no column needs one."""
+        centre = np.median(values, axis=0)
+        spread, is_heavy = np.ones_like(centre), np.zeros(len(centre), bool)
+        for j in np.flatnonzero(~is_indicator):
+            deviations = np.abs(values[:, j] - centre[j])
+            deviations = deviations[deviations > 1e-9 * deviations.max()]
+            if len(deviations):
+                positions = (np.array([0.5, 0.995, 1]) * (len(deviations) - 1)).astype(int)
+                typical, tail, largest = np.sort(deviations)[positions]
+                is_heavy[j] = tail > _HEAVY_TAIL * typical or largest > _FAR_OUTLIER * typical
+                spread[j] = 2 * typical
+        if not is_heavy.any():
+            return None
+        bent = np.arcsinh((values - centre) / spread)
+        return cls(is_heavy, centre, spread, bent.mean(axis=0), np.where(is_heavy, bent.std(0), 1))
+
+    def __call__(self, values: Array) -> Array:
+        """Return the warped columns, standardised again."""
+        xp = namespace(values)
+        bent = xp.asinh((values - beside(values, self.centre)) / beside(values, self.spread))
+        bent = (bent - beside(values, self.mean)) / beside(values, self.scale)
+        return xp.where(beside(values, self.is_heavy, xp.bool), bent, values)
+
+
+@dataclass(frozen=True)
+class Metric:
+    """Maps the encoded columns of one role to coordinates with unit lengthscale.
+
+    Attributes
+    ----------
+    columns
+        The encoded columns that matter, in increasing order.
+    matrix
+        A multiplier for each of those, or a linear map with one row for each.
+    """
+
+    columns: Host
+    matrix: Host
+    warp: Warp | None = None
+
+    @classmethod
+    def isotropic(cls, width: int, scale: float = 1.0, warp: Warp | None = None) -> Self:
+        """Give all columns one inverse lengthscale."""
+        return cls(np.arange(width), np.full(width, scale), warp)
+
+    @property
+    def scales(self) -> Host:
+        """The inverse lengthscale along each of the columns."""
+        return self.matrix if self.matrix.ndim == 1 else np.linalg.norm(self.matrix, axis=1)
+
+    def __call__(self, values: Array) -> Array:
+        """Return the coordinates of encoded rows."""
+        if self.warp is not None:
+            values = self.warp(values)
+        if len(self.columns) < values.shape[1]:
+            values = take_columns(values, self.columns)
+        matrix = beside(values, self.matrix)
+        return values * matrix if self.matrix.ndim == 1 else (matrix.T @ values.T).T

@@ -1,0 +1,1 @@
+"""The regressions that estimators compose, and their tuning."""

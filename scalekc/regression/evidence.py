@@ -1,0 +1,260 @@
+"""The marginal likelihood of a small Nyström model, and its gradient."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.linalg
+import scipy.optimize
+
+from scalekc.arrays import Array, Cholesky, Host, beside, join_columns, namespace, to_host
+from scalekc.data.block import Block
+from scalekc.engines.engine import Engine
+from scalekc.engines.tiles import evaluate, functions_of
+from scalekc.kernels.factor import Factor, distances, kernel_panel
+from scalekc.kernels.formulas import Gaussian, Stationary
+from scalekc.kernels.metric import Warp
+
+_LOG_SCALE_BOUNDS = (np.log(1e-3), np.log(50.0))
+_LOG_VARIANCE_BOUNDS = (np.log(1e-6), np.log(1e9))
+_SPARSITY, _SPARSE_SCALE = 0.5, 0.03
+_JITTER = 1e-13
+_MIXING_STEP = 0.2
+
+
+@dataclass(frozen=True)
+class Learned:
+    """A factor under search. Its coordinates are ``[x[columns] * scales[groups], x @ mixing]``.
+
+    Attributes
+    ----------
+    groups
+        Which scale each of the columns takes. The levels of one category share one.
+    """
+
+    role: str
+    kernel: Stationary
+    warp: Warp | None
+    columns: Host
+    groups: Host
+    scales: Host
+    mixing: Host
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A summand under search, with its prior variance in units of the noise variance.
+
+    With no factors at all it is the linear effect of the columns of ``linear_role``.
+    """
+
+    variance: float
+    learned: tuple[Learned, ...] = ()
+    fixed: tuple[Factor, ...] = ()
+    linear_role: str | None = None
+
+
+Model = tuple[Candidate, ...]
+
+
+def _pack(model: Model) -> tuple[Host, list[tuple[float | None, float | None]]]:
+    values: list[float] = []
+    bounds: list[tuple[float | None, float | None]] = []
+    for candidate in model:
+        values.append(np.log(candidate.variance))
+        bounds.append(_LOG_VARIANCE_BOUNDS)
+        for factor in candidate.learned:
+            values += [*np.log(factor.scales), *factor.mixing.ravel() / _MIXING_STEP]
+            bounds += [_LOG_SCALE_BOUNDS] * len(factor.scales) + [(None, None)] * factor.mixing.size
+    return np.array(values), bounds
+
+
+def _unpack(model: Model, parameters: Host) -> Model:
+    at, candidates = 0, []
+    for candidate in model:
+        variance, at, learned = float(np.exp(parameters[at])), at + 1, []
+        for factor in candidate.learned:
+            middle = at + len(factor.scales)
+            scales, at = np.exp(parameters[at:middle]), middle + factor.mixing.size
+            mixing = parameters[middle:at].reshape(factor.mixing.shape) * _MIXING_STEP
+            learned.append(replace(factor, scales=scales, mixing=mixing))
+        candidates.append(replace(candidate, variance=variance, learned=tuple(learned)))
+    return tuple(candidates)
+
+
+class _Summand:
+    """One candidate's features on the rows, with its centres appended as further rows."""
+
+    def __init__(self, candidate: Candidate, block: Block, centres: Host, engine: Engine) -> None:
+        self.rows = len(block)
+        order = np.concatenate([np.arange(self.rows), centres])
+        if candidate.linear_role is not None:
+            values = block.values[candidate.linear_role]
+            self.constant = engine.put(np.vstack([values, np.eye(values.shape[1])]))
+        elif candidate.fixed:
+            stacked = engine.put_values(block[order].values)
+            self.constant = evaluate(kernel_panel(candidate.fixed, stacked, block[centres].values))
+        else:
+            self.constant = None
+        self.inputs = []
+        for factor in candidate.learned:
+            values = block.values[factor.role][order]
+            values = factor.warp(values) if factor.warp else values
+            self.inputs.append((engine.put(values[:, factor.columns]), engine.put(values)))
+
+    def forward(self, candidate: Candidate) -> Array:
+        """Return the features, above the matrix of the kernel norm."""
+        self.learned = candidate.learned
+        if not self.learned:
+            return self.constant
+        self.points = [
+            join_columns(
+                [axes * beside(axes, factor.scales[factor.groups])]
+                + ([whole @ beside(whole, factor.mixing)] if factor.mixing.size else [])
+            )
+            for factor, (axes, whole) in zip(self.learned, self.inputs, strict=True)
+        ]
+        together = all(isinstance(factor.kernel, Gaussian) for factor in self.learned)
+        groups = [join_columns(self.points)] if together else self.points
+        self.inners = [
+            distances(factor.kernel, points, points[self.rows :, :])
+            for factor, points in zip(self.learned, groups, strict=False)
+        ]
+        self.groups = groups
+        matrix = evaluate(tuple(self.inners))
+        return matrix if self.constant is None else matrix * self.constant
+
+    def point_gradients(self, sensitivity: Array, moving_centres: bool = True) -> list[Array]:
+        """Differentiate in each factor's coordinates, given the gradient in the log entries."""
+        xp, pieces = namespace(sensitivity), []
+        for factor, inner, points in zip(self.learned, self.inners, self.groups, strict=False):
+            if isinstance(factor.kernel, Gaussian):
+                pull, scale = sensitivity, -1.0
+            else:
+                slope = factor.kernel.log_slope(inner.left @ inner.right, functions_of(xp))
+                pull, scale = sensitivity * slope, 2.0
+            # The left matrix ends in a column of ones, which gives the sums in the same product.
+            width, centres = points.shape[1], points[self.rows :, :]
+            towards = pull @ inner.left[self.rows :, :]
+            gradient = points * towards[:, -1:] - towards[:, :width]
+            if moving_centres:
+                back = pull.T @ inner.left
+                gradient[self.rows :, :] += centres * back[:, -1:] - back[:, :width]
+            pieces.append(gradient * scale)
+        gradient = join_columns(pieces)
+        stops = np.cumsum([0, *(points.shape[1] for points in self.points)]).tolist()
+        return [gradient[:, stops[at] : stops[at + 1]] for at in range(len(self.points))]
+
+    def backward(self, sensitivity: Array) -> list[Host]:
+        """Return the gradient in the packed parameters of the learned factors."""
+        xp, gradients = namespace(sensitivity), []
+        for factor, (_, whole), points, gradient in zip(
+            self.learned, self.inputs, self.points, self.point_gradients(sensitivity), strict=True
+        ):
+            count = len(factor.columns)
+            by_column = to_host(xp.sum(gradient[:, :count] * points[:, :count], axis=0))
+            gradients.append(np.bincount(factor.groups, by_column, len(factor.scales)))
+            mixing = to_host(whole.T @ gradient[:, count:]) if factor.mixing.size else factor.mixing
+            gradients.append(mixing.ravel() * _MIXING_STEP)
+        return gradients
+
+
+class Evidence:
+    """Minus the log marginal likelihood, with the noise variance profiled out.
+
+    Parameters
+    ----------
+    centres
+        For each candidate, the positions in ``block`` of its centres.
+    count
+        The number of independent rows that the block is worth.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        block: Block,
+        targets: Host,
+        centres: Sequence[Host],
+        count: float,
+        engine: Engine,
+    ) -> None:
+        self._rows, self._count, self._engine = len(block), count, engine
+        self._roots = engine.put(np.sqrt(block.weights * count)[:, None])
+        self._targets = engine.put(targets)
+        self._summands = [
+            _Summand(candidate, block, at, engine)
+            for candidate, at in zip(model, centres, strict=True)
+        ]
+
+    def __call__(self, model: Model) -> tuple[float, Host]:
+        """Return the loss and its gradient in the packed parameters."""
+        rows, outputs = self._rows, self._targets.shape[1]
+        matrices = [s.forward(candidate) for s, candidate in zip(self._summands, model, strict=True)]
+        xp = namespace(self._targets)
+        design = xp.concat([*(matrix[:rows, :] for matrix in matrices), self._targets], axis=1)
+        design *= self._roots
+        products = to_host(design.T @ design)
+        size = len(products) - outputs
+        norms = [to_host(m[rows:, :]) / c.variance for m, c in zip(matrices, model, strict=True)]
+        prior = scipy.linalg.block_diag(*norms)
+        # The jitter is part of the prior, so the search avoids kernels that rounding would spoil.
+        prior.flat[:: size + 1] = prior.diagonal() * (1 + 1e-10) + _JITTER * self._count * size
+        prior_factor, factor = Cholesky(prior), Cholesky(products[:size, :size] + prior)
+        coefficients = factor.solve(products[:size, size:])
+        total = np.trace(products[size:, size:])
+        misfit = max(total - np.vdot(coefficients, products[:size, size:]), 1e-10 * total + 1e-300)
+        loss = self._count * np.log(misfit) + factor.log_determinant - prior_factor.log_determinant
+        self.coefficients, self.noise = coefficients, misfit / (self._count * outputs)
+
+        pull = self._count / misfit * coefficients.T
+        curvature = factor.inverse() + coefficients @ pull
+        by_prior = (curvature - prior_factor.inverse()) / 2
+        by_design = self._engine.put(np.vstack([curvature, -pull]))
+        gradients: list[Host] = []
+        start = 0
+        for summand, norm in zip(self._summands, norms, strict=True):
+            at = slice(start, start := start + len(norm))
+            by_norm = by_prior[at, at] * norm
+            gradients.append(np.array([-by_norm.sum()]))
+            if summand.learned:
+                by_features = design @ by_design[:, at]
+                by_features *= design[:, at]
+                gradients += summand.backward(xp.concat([by_features, beside(design, by_norm)]))
+        return loss / 2, np.concatenate(gradients)
+
+    def input_gradients(self, model: Model) -> list[list[Host]]:
+        """Return each summand's gradient at each row, in each learned factor's coordinates."""
+        self(model)
+        start, gradients = 0, []
+        for summand, candidate in zip(self._summands, model, strict=True):
+            matrix = summand.forward(candidate)
+            at = slice(start, start := start + matrix.shape[1])
+            outputs = self.coefficients[at].T[:4] if summand.learned else []
+            each = [summand.point_gradients(matrix * beside(matrix, o), False) for o in outputs]
+            gradients.append([np.vstack([to_host(g) for g in by]) for by in zip(*each, strict=True)])
+        return gradients
+
+    def minimise(self, model: Model, steps: int) -> tuple[Model, float]:
+        """Take L-BFGS steps, with a prior that favours ignoring a column."""
+        start, bounds = _pack(model)
+        is_scale = np.array([bound is _LOG_SCALE_BOUNDS for bound in bounds])
+
+        def objective(parameters: Host) -> tuple[float, Host]:
+            loss, gradient = self(_unpack(model, parameters))
+            relative = np.exp(2 * parameters[is_scale]) / _SPARSE_SCALE**2
+            gradient[is_scale] += 2 * _SPARSITY * relative / (1 + relative)
+            loss += _SPARSITY * np.log1p(relative).sum()
+            # L-BFGS-B's first step is as long as the gradient, which grows with the rows.
+            return loss / unit, gradient / unit
+
+        unit = self._count / 20
+        result = scipy.optimize.minimize(
+            objective,
+            start,
+            jac=True,
+            method="L-BFGS-B",
+            bounds=bounds,
+            options={"maxiter": steps, "maxfun": steps, "ftol": 0, "gtol": 0.05 / unit, "maxcor": 20},
+        )
+        return _unpack(model, result.x), float(result.fun) * unit

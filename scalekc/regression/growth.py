@@ -1,0 +1,83 @@
+"""Double the features until the answer stops moving."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from scalekc.arrays import Host
+from scalekc.errors import ResolutionWarning
+from scalekc.regression.ridge import Fitter, Task
+from scalekc.regression.search import P
+from scalekc.solvers.choice import most_features, require_memory
+
+Fit = TypeVar("Fit")
+
+_SETTLED = P.get("settle", 0.7)
+_EXTRA_FEATURES = 300
+
+
+@dataclass(frozen=True)
+class Rung(Generic[Fit]):
+    """A fit with some number of features, and its answers to a fixed set of queries."""
+
+    fit: Fit
+    features: int
+    answers: Host
+    errors: Host
+
+
+@dataclass(frozen=True)
+class Growth:
+    """How the number of features was chosen.
+
+    Attributes
+    ----------
+    movement
+        The last doubling's root-mean-square change, in standard errors.
+    unresolved
+        That change in the outcome's own deviations if it had not settled, and otherwise zero.
+    """
+
+    counts: list[int]
+    stopped_by: str
+    movement: float = 0.0
+    unresolved: float = 0.0
+
+
+def grow(fitter: Fitter, task: Task, climb: Callable[[int], Rung[Fit]]) -> tuple[Fit, Growth]:
+    """Fit with the features that the user chose, or else with ever more."""
+    rows, memory = fitter.dataset.table.rows, fitter.session.memory
+    if task.features.count is not None:
+        rung = climb(task.features.count)
+        return rung.fit, Growth([rung.features], "choice")
+    require_memory(_EXTRA_FEATURES + 100, memory)
+    affordable = most_features(memory) - _EXTRA_FEATURES
+    ceiling = min(affordable, max(len(fitter.pilot.block), 200))
+    count = min(int(np.clip(P.get("m0", 20) * rows**0.22, 50, 1000)), ceiling // 2)
+    rung = climb(count)
+    counts = [rung.features]
+    while True:
+        if rung.features < 0.9 * count:
+            return rung.fit, Growth(counts, "rank")
+        before, rung = rung, climb(count := min(2 * count, ceiling))
+        counts.append(rung.features)
+        change = rung.answers - before.answers
+        movement = float(np.sqrt(np.mean(np.square(change / np.maximum(rung.errors, 1e-5)))))
+        if P.get("v"): print("move", counts, movement)
+        if movement <= _SETTLED:
+            return rung.fit, Growth(counts, "settled", movement)
+        if count == ceiling >= rows * fitter.pilot.merged_share:
+            return rung.fit, Growth(counts, "rank", movement)
+        if count == ceiling:
+            warnings.warn(
+                f"The estimate was still moving, by {movement:.1f} standard errors, when the "
+                f"memory limit stopped the centres at {rung.features:,}. Intervals are widened "
+                "by that much. Raise memory_limit for a sharper answer.",
+                ResolutionWarning,
+                stacklevel=4,
+            )
+            unresolved = float(np.sqrt(np.mean(np.square(change))))
+            return rung.fit, Growth(counts, "memory limit", movement, unresolved)

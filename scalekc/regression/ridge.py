@@ -1,0 +1,160 @@
+"""Kernel ridge regression over a table, with everything that was left unsaid learned."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from scalekc.arrays import Array, Host
+from scalekc.data.block import Block, Values
+from scalekc.data.dataset import Dataset
+from scalekc.data.table import Table
+from scalekc.engines.engine import Engine
+from scalekc.features.base import FeatureMap, only
+from scalekc.features.fourier import RandomFourier
+from scalekc.features.nystrom import Nystrom, NystromTerm
+from scalekc.kernels.factor import Component, Factor
+from scalekc.kernels.formulas import Kernel
+from scalekc.regression.pilot import Pilot
+from scalekc.regression.search import Prior, learn_prior
+from scalekc.resources import map_threads
+from scalekc.solvers.cg import ConjugateGradient, inner_rows
+from scalekc.solvers.choice import solve
+from scalekc.solvers.problem import Problem, Solution, Target
+from scalekc.solvers.sampling import ImportanceSample, Leverage
+
+
+@dataclass(frozen=True)
+class Regression:
+    """A fitted function of encoded rows."""
+
+    features: FeatureMap
+    solution: Solution
+    penalty: float
+
+    @property
+    def coefficients(self) -> Host:
+        """One column for each output."""
+        return self.solution.coefficients
+
+    def predict(self, values: Values, engine: Engine, dtype: str = "float64") -> Array:
+        """Evaluate rows that are on the engine's device."""
+        return self.features.matrix(values, engine, dtype).times(engine.put(self.coefficients))
+
+
+@dataclass(frozen=True)
+class Task:
+    """One regression to be fitted. ``None`` asks for a value to be learned.
+
+    Attributes
+    ----------
+    kernels
+        The kernel of each input role.
+    summands
+        The roles of each product kernel in the sum.
+    centres
+        The user's own centres, encoded.
+    fixed
+        The factors of the roles whose kernel leaves nothing to learn.
+    """
+
+    kernels: Mapping[str, Kernel]
+    summands: Sequence[Sequence[str]]
+    target: Target
+    features: Nystrom | RandomFourier = field(default_factory=Nystrom)
+    centres: Values | None = None
+    penalty: float | None = None
+    fixed: Mapping[str, tuple[Factor, ...]] = field(default_factory=dict)
+
+
+def role_target(role: str) -> Target:
+    """Return the target that is the encoded columns of one role."""
+    return itemgetter(role)
+
+
+class Fitter:
+    """Fits regressions to one data set, sharing its samples among them."""
+
+    def __init__(self, dataset: Dataset, engine: Engine, solver: str | ConjugateGradient) -> None:
+        self.dataset, self.engine, self.solver = dataset, engine, solver
+        self.session = dataset.table.session
+        self._sample: ImportanceSample | None = None
+        self._emphasis: tuple[Factor, ...] = ()
+        self._inputs: dict[str, None] = {}
+
+    @cached_property
+    def pilot(self) -> Pilot:
+        """The shuffled uniform sample."""
+        return Pilot.of(self.dataset)
+
+    @property
+    def columns(self) -> int:
+        """The number of encoded columns."""
+        return sum(variable.width for variable in self.dataset.variables.values())
+
+    def tune(self, *tasks: Task) -> list[Prior]:
+        """Learn each task's kernel, in parallel."""
+        with self.session.progress.step("learning kernels", None):
+            priors = map_threads(self._prior, tasks)
+        self._emphasis += tuple(factor for prior in priors for factor in prior.factors)
+        self._inputs |= {role: None for task in tasks for role in task.kernels}
+        return priors
+
+    def _prior(self, task: Task) -> Prior:
+        variables, fixed = self.dataset.variables, task.fixed
+        if task.penalty is not None and len(fixed) == len(task.kernels):
+            factors = tuple(factor for found in fixed.values() for factor in found)
+            return Prior((Component(factors),), (), np.nan, 1.0)
+        is_plain = bool(fixed or task.centres)
+        summands = [list(task.kernels)] if is_plain else task.summands
+        targets = task.target(self.pilot.block.values)
+        rows = self.dataset.table.rows
+        return learn_prior(self.pilot, variables, task.kernels, fixed, summands, not is_plain, targets, rows, self.engine)
+
+    def sample(self, features: int = 1) -> ImportanceSample:
+        """Return a sample large enough to precondition this many features."""
+        size = partial(inner_rows, self.dataset.table.rows, columns=self.columns, memory=self.session.memory)
+        if self._sample is None or self._sample.size < size(features):
+            leverage = Leverage.fit(self.dataset, self._emphasis, list(self._inputs))
+            self._sample = ImportanceSample.draw(self.dataset, leverage, size(max(features, 2000)))
+        return self._sample
+
+    def inner_block(self, features: int) -> Block:
+        """Return the weighted rows held in memory for this many features."""
+        if self.dataset.is_in_sample:
+            return self.dataset.sample
+        rows = self.dataset.table.rows
+        size = inner_rows(rows, features, self.columns, self.session.memory)
+        return self.sample(features).cut(max(size, len(self.dataset.sample)))
+
+    def spread_rows(self, count: int) -> Values:
+        """Return some pilot rows and, from a larger table, as many of its unusual rows."""
+        if self.dataset.is_in_sample:
+            return self.pilot.block[:count].values
+        return Block.concatenate([self.pilot.block[: count // 2], self.sample().cut(count // 2)]).values
+
+    def fit(
+        self,
+        task: Task,
+        prior: Prior,
+        count: int,
+        undersmoothing: float = 1.0,
+        table: Table | None = None,
+    ) -> Regression:
+        """Solve with about ``count`` features, on the whole table or on a sample of it."""
+        if task.centres is not None:
+            terms: tuple[Any, ...] = (NystromTerm.at(prior.components[0], task.centres),)
+        else:
+            rows = only(self.pilot.block.values, task.kernels)
+            terms = task.features.terms(prior.components, rows, count, self.session.seed)
+        features = FeatureMap(terms + prior.linear)
+        sample = partial(self.sample, features.size)
+        table = table or self.dataset.table
+        penalty = task.penalty
+        if penalty is None:
+            penalty = 1 / (prior.signal_to_noise * prior.information * table.rows * undersmoothing)
+        problem = Problem(features, task.target, penalty, self.engine)
+        return Regression(features, solve(problem, table, self.columns, sample, self.solver), penalty)

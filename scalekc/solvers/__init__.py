@@ -1,0 +1,1 @@
+"""Solvers of the ridge problem over a table."""

@@ -1,0 +1,196 @@
+"""Falkon-style preconditioned conjugate gradients, on three nested sets of rows.
+
+A small sample's normal equations are factorised. They precondition CG on a larger sample held in
+memory, whose solve in turn preconditions CG on the whole table. Most iterations therefore touch
+a tenth of the rows or fewer, and the table is read about twice.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import count
+
+import numpy as np
+
+from scalekc.arrays import Cholesky, Host, to_host
+from scalekc.data.block import Block
+from scalekc.data.table import Table
+from scalekc.errors import NotConvergedError
+from scalekc.solvers.problem import Problem, Solution, factorise
+from scalekc.solvers.sampling import ImportanceSample
+
+Operator = Callable[[Host], Host]
+
+_ROUNDING_SHARE = 0.3
+_TRUSTED_CONTRACTION = 0.1
+_MOST_INNER_STEPS = 40
+_SMALLEST_NOISE = 1e-10
+
+
+@dataclass(frozen=True)
+class ConjugateGradient:
+    """The iterative solver. ``solver="cg"`` stands for its defaults.
+
+    Parameters
+    ----------
+    tolerance : float
+        The excess at which to stop: the mean squared distance from the exact solution's
+        predictions, as a share of the statistical error σ²m/n. It has no units.
+    max_passes : int
+        The most passes over the data. A solve that needs more raises `NotConvergedError`.
+    """
+
+    tolerance: float = 0.01
+    max_passes: int = 200
+
+
+def pass_cost(columns: int) -> float:
+    """Return the cost of one kernel entry in a pass, in units of one Gram-matrix product."""
+    return 28.0 + 1.05 * columns
+
+
+def factorised_rows(rows: int, features: int, columns: int) -> float:
+    """Size the small sample so that its Gram matrix costs about half a pass."""
+    balanced = 0.5 * rows * pass_cost(columns) / features
+    return float(np.clip(balanced, 2 * features, 30 * features)) + 200
+
+
+def inner_rows(rows: int, features: int, columns: int, memory: int) -> float:
+    """Size the sample held in memory."""
+    affordable = min(memory / 8, 2**27) / (8 * (columns + 6))
+    wanted = min(rows / 8, 64 * features + 20_000, affordable)
+    return max(wanted, factorised_rows(rows, features, columns))
+
+
+def conjugate_gradients(
+    multiply: Operator, precondition: Operator, residual: Host
+) -> Iterator[tuple[Host, Host, Host]]:
+    """Solve ``multiply(x) = residual`` for each column, with a preconditioner that may vary.
+
+    Yields the iterate, the preconditioned residual, and their error's estimated energy.
+    """
+    solution = np.zeros_like(residual)
+    step = precondition(residual)
+    direction = step
+    while True:
+        yield solution, step, np.abs(_dot(residual, step))
+        product = multiply(direction)
+        curvature = _dot(direction, product)
+        curvature[curvature <= 0] = np.inf  # this column is solved, or is lost in rounding
+        length = _dot(direction, residual) / curvature
+        solution = solution + length * direction
+        residual = residual - length * product
+        step = precondition(residual)
+        direction = step - _dot(step, product) / curvature * direction
+
+
+def _dot(left: Host, right: Host) -> Host:
+    return np.einsum("ij,ij->j", left, right)
+
+
+@dataclass
+class _System:
+    """The penalised normal equations, on any of the sets of rows."""
+
+    problem: Problem
+    small: Block
+    table: Table
+    dtype: str = "float32"
+    factor: Cholesky = field(init=False)
+
+    def __post_init__(self) -> None:
+        gram, moment = self.problem.normal_equations(Table.of(self.small, self.table.session))
+        self.ridge = self.problem.engine.put(self.problem.features.norm())
+        self.ridge *= self.problem.penalty
+        gram += self.ridge
+        self.factor, self.jitter = factorise(gram)
+        self.start = self.factor.solve_host(moment)
+
+    def penalty_times(self, vectors: Host) -> Host:
+        return to_host(self.ridge @ self.problem.engine.put(vectors)) + self.jitter * vectors
+
+    def operator(self, table: Table) -> Operator:
+        return lambda vectors: (
+            self.problem.gram_product(table, vectors, self.dtype) + self.penalty_times(vectors)
+        )
+
+    def residual(self, table: Table, coefficients: Host) -> tuple[Host, Host]:
+        moment, noise = self.problem.residual_moment(table, coefficients, self.dtype)
+        return moment - self.penalty_times(coefficients), noise
+
+    def solve_roughly(self, table: Table, residual: Host, reduction: float) -> Host:
+        """Solve on a sample until the error's energy has fallen by ``reduction``."""
+        steps = conjugate_gradients(self.operator(table), self.factor.solve_host, residual)
+        solution, _, first = next(steps)
+        for _, (solution, _, energy) in zip(range(_MOST_INNER_STEPS), steps, strict=False):  # noqa: B007
+            if (energy <= reduction * first).all():
+                break
+        return solution
+
+    def rounding_energy(self, coefficients: Host) -> Host:
+        """Estimate the error that float32 tiles would leave in the solution.
+
+        Two sets of rows tell the error that they share from that which averages out.
+        """
+        errors = []
+        for half in (slice(0, None, 2), slice(1, None, 2)):
+            rows = self.small[half][:: len(self.small) // 1500 + 1]
+            rows = rows.reweighted(rows.weights)
+            single, double = (
+                self.problem.residual_block(coefficients, dtype, True, rows)[0]
+                for dtype in ("float32", "float64")
+            )
+            errors.append(single - double)
+        first, second = errors
+        shared = np.abs(_dot(first, self.factor.solve_host(second)))
+        scattered = _dot(first - second, self.factor.solve_host(first - second))
+        return shared + scattered * len(rows) / (2 * self.table.rows)
+
+
+def solve_cg(
+    problem: Problem, table: Table, sample: ImportanceSample, options: ConjugateGradient
+) -> Solution:
+    """Solve to the tolerance, in float32 tiles unless they would cost accuracy."""
+    size = problem.features.size
+    columns = sum(matrix.shape[1] for matrix in sample.block.values.values())
+    small = sample.cut(factorised_rows(table.rows, size, columns))
+    large = sample.cut(inner_rows(table.rows, size, columns, table.session.memory))
+    system = _System(problem, small, table)
+    coefficients, precondition = system.start, system.factor.solve_host
+
+    probe = large[:: len(large) // 1000 + 1]
+    noise = problem.residual_block(coefficients, "float64", True, probe.reweighted(probe.weights))[1]
+    allowed = options.tolerance * size / table.rows
+    if (system.rounding_energy(coefficients) > _ROUNDING_SHARE * allowed * noise).any():
+        system.dtype = "float64"
+
+    if len(large) > 3 * len(small):
+        inner = Table.of(large, table.session)
+        residual, _ = system.residual(inner, coefficients)
+        coefficients = coefficients + system.solve_roughly(inner, residual, 0.03)
+
+        def precondition(right: Host) -> Host:  # type: ignore[misc]
+            return system.solve_roughly(inner, right, 0.5 * size / len(large))
+
+    coefficients = coefficients.astype(system.dtype).astype(float)
+    residual, noise = system.residual(table, coefficients)
+    steps = conjugate_gradients(system.operator(table), precondition, residual)
+    before = np.inf
+    for passes, (change, step, energy) in zip(count(1), steps, strict=False):
+        if passes == 1:
+            # The start's own error is part of its residuals, but not of the noise.
+            noise = np.maximum(noise - energy, 0.05 * noise) + _SMALLEST_NOISE
+        excess = float(np.max(energy / noise)) * table.rows / size
+        contraction = excess / before if passes > 1 and before > 0 else 1.0
+        before = excess
+        if contraction < _TRUSTED_CONTRACTION:
+            # The preconditioner has proved accurate, so its next step needs no pass to check it.
+            change, excess = change + step, 2 * contraction * excess
+        if excess <= options.tolerance:
+            return Solution(coefficients + change, "cg", passes, excess, system.dtype, system.jitter)
+        if passes >= options.max_passes or not np.isfinite(excess):
+            break
+    raise NotConvergedError(
+        f"After {passes} passes the solver's excess is {excess:.2g}, above the tolerance "
+        f"{options.tolerance:.2g}. Raise the penalty, use fewer centres, allow more with "
+        "ConjugateGradient(max_passes=...), or pass solver='direct'."
+    )

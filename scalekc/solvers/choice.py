@@ -1,0 +1,65 @@
+"""Choose a solver, and refuse a problem that would not fit in memory."""
+
+from collections.abc import Callable
+
+from dask.utils import format_bytes
+
+from scalekc.data.table import Table
+from scalekc.errors import InputError, MemoryLimitError
+from scalekc.solvers.cg import ConjugateGradient, factorised_rows, pass_cost, solve_cg
+from scalekc.solvers.direct import solve_direct
+from scalekc.solvers.problem import Problem, Solution
+from scalekc.solvers.sampling import ImportanceSample
+
+MAX_FEATURES = 50_000
+"""OpenBLAS's threaded Cholesky factorisation crashes a little above this order."""
+
+_BASE_BYTES = 450e6
+_MATRICES_HELD = 8
+_NEGLIGIBLE_COST = 1e10
+
+
+def peak_bytes(features: int) -> float:
+    """Return the memory that a fit with this many features needs."""
+    return _BASE_BYTES + _MATRICES_HELD * 8.0 * features**2
+
+
+def most_features(memory: int) -> int:
+    """Return the most features that fit in memory."""
+    return min(MAX_FEATURES, int((max(0, memory - _BASE_BYTES) / (_MATRICES_HELD * 8)) ** 0.5))
+
+
+def require_memory(features: int, memory: int) -> None:
+    """Refuse more features than memory holds."""
+    if features > most_features(memory):
+        raise MemoryLimitError(
+            f"{features:,} centres or features need about {format_bytes(int(peak_bytes(features)))}"
+            f" of memory, and the limit is {format_bytes(memory)}. Use at most "
+            f"{most_features(memory):,}, or raise memory_limit (no limit allows more than "
+            f"{MAX_FEATURES:,})."
+        )
+
+
+def check_solver(solver: object) -> None:
+    """Refuse an unknown solver."""
+    if not isinstance(solver, ConjugateGradient) and solver not in ("auto", "direct", "cg"):
+        raise InputError(f"solver must be 'auto', 'direct' or 'cg', not {solver!r}.")
+
+
+def solve(
+    problem: Problem,
+    table: Table,
+    columns: int,
+    sample: Callable[[], ImportanceSample],
+    solver: str | ConjugateGradient,
+) -> Solution:
+    """Solve with the given solver or, for ``"auto"``, the cheaper one."""
+    size = problem.features.size
+    if solver == "auto":
+        is_cheap = table.rows * size**2 < _NEGLIGIBLE_COST or size < 3 * pass_cost(columns)
+        is_short = table.rows < 1.5 * factorised_rows(table.rows, size, columns)
+        solver = "direct" if is_cheap or is_short else "cg"
+    if solver == "direct":
+        return solve_direct(problem, table)
+    options = solver if isinstance(solver, ConjugateGradient) else ConjugateGradient()
+    return solve_cg(problem, table, sample(), options)

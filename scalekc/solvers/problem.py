@@ -1,0 +1,98 @@
+"""The ridge problem, and the block sums that solvers make of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from scalekc.arrays import Array, Cholesky, Host, namespace, to_host
+from scalekc.data.block import Block, Values
+from scalekc.data.table import Table
+from scalekc.engines.engine import Engine
+from scalekc.errors import NotConvergedError
+from scalekc.features.base import FeatureMap
+
+Target = Callable[[Values], Array]
+"""Maps a block's values to its (rows, outputs) targets, on the same device."""
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Coefficients, one column per output, and how they were found.
+
+    Attributes
+    ----------
+    excess
+        The estimated mean squared distance from the exact solution's predictions, over the
+        statistical error σ²m/n.
+    """
+
+    coefficients: Host
+    solver: str
+    passes: int = 1
+    excess: float = 0.0
+    dtype: str = "float64"
+    jitter: float = 0.0
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Minimise the weighted mean of ‖target − Nα‖², plus ``penalty`` times the kernel norm.
+
+    ``extend``, if given, derives further roles from a block's values.
+    """
+
+    features: FeatureMap
+    target: Target
+    penalty: float
+    engine: Engine
+    extend: Callable[[Values, Engine], Values] | None = None
+
+    def _place(self, block: Block) -> Block:
+        block = self.engine.place(block)
+        return replace(block, values=self.extend(block.values, self.engine)) if self.extend else block
+
+    def normal_equations(self, table: Table) -> tuple[Array, Host]:
+        """Return NᵀWN, on the device, and NᵀWy."""
+        gram, moment = table.sum(self._normal_block, "direct solve", 8 * self.features.size**2)
+        return self.engine.put(gram), moment
+
+    def _normal_block(self, block: Block) -> tuple[Host, Host]:
+        block = self._place(block)
+        matrix = self.features.matrix(block.values, self.engine)
+        gram, moment = matrix.gram(block.weights, self.target(block.values))
+        return to_host(gram), to_host(moment)
+
+    def residual_moment(self, table: Table, coefficients: Host, dtype: str) -> tuple[Host, Host]:
+        """Return NᵀWr and the mean squared residual r of each output."""
+        return table.sum(partial(self.residual_block, coefficients, dtype, True), "solving")
+
+    def gram_product(self, table: Table, vectors: Host, dtype: str) -> Host:
+        """Return NᵀWN times the vectors."""
+        return -table.sum(partial(self.residual_block, vectors, dtype, False), "solving")[0]
+
+    def residual_block(
+        self, coefficients: Host, dtype: str, has_target: bool, block: Block
+    ) -> tuple[Host, Host]:
+        """Return one block's share of `residual_moment`."""
+        block = self._place(block)
+        moment, residuals = self.features.matrix(block.values, self.engine, dtype).residual_product(
+            self.engine.put(coefficients),
+            block.weights,
+            self.target(block.values) if has_target else None,
+        )
+        return to_host(moment), to_host(block.weights @ (residuals * residuals))
+
+
+def factorise(matrix: Array) -> tuple[Cholesky, float]:
+    """Factorise normal equations, with the least diagonal jitter that hides their rounding."""
+    jitter = np.finfo(float).eps * float(namespace(matrix).linalg.trace(matrix))
+    for _ in range(8):
+        try:
+            return Cholesky(matrix, jitter), jitter
+        except np.linalg.LinAlgError:
+            jitter *= 10
+    raise NotConvergedError(
+        "The normal equations are not finite. Check the lengthscales, centres and penalty."
+    )
