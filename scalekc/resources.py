@@ -1,10 +1,9 @@
 """The memory and threads that this process may use."""
 
 import os
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -60,26 +59,9 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-_lock = threading.Lock()
-_holders = 0
-_limiter: Any = None
-
-
-@contextmanager
-def blas_threads(count: int) -> Iterator[None]:
-    """Limit BLAS threads. The setting is process-wide, so the first holder's count stands."""
-    global _holders, _limiter
-    with _lock:
-        if _holders == 0:
-            _limiter = _thread_pools().limit(limits=count, user_api="blas")
-        _holders += 1
-    try:
-        yield
-    finally:
-        with _lock:
-            _holders -= 1
-            if _holders == 0:
-                _limiter.restore_original_limits()
+def blas_threads(count: int) -> AbstractContextManager[Any]:
+    """Limit this process's BLAS threads from now on or, in a ``with`` statement, until its end."""
+    return _thread_pools().limit(limits=count, user_api="blas")
 
 
 def map_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:

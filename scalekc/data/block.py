@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -36,8 +36,11 @@ class Block:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, index: Any) -> Self:
-        values = {role: matrix[index, :] for role, matrix in self.values.items()}
+    def __getitem__(self, index: slice | Host) -> Self:
+        if isinstance(index, slice):
+            values = {role: matrix[index] for role, matrix in self.values.items()}
+        else:  # plain indexing would lose the column-major layout
+            values = {role: matrix.T.take(index, axis=1).T for role, matrix in self.values.items()}
         return type(self)(values, self.weights[index], self.rows[index], self.groups[index])
 
     def reweighted(self, weights: Host) -> Self:
@@ -53,7 +56,7 @@ class Block:
         """Join blocks held on the host."""
         roles = blocks[0].values
         return cls(
-            {role: np.concatenate([block.values[role] for block in blocks]) for role in roles},
+            {role: np.hstack([block.values[role].T for block in blocks]).T for role in roles},
             np.concatenate([block.weights for block in blocks]),
             np.concatenate([block.rows for block in blocks]),
             np.concatenate([block.groups for block in blocks]),

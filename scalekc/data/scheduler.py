@@ -60,9 +60,10 @@ def total(results: Iterable[Any]) -> Any:
     return running
 
 
-def _run_task(work: Work, threads: int, starts: Sequence[int], *contents: Any) -> Any:
-    with blas_threads(threads):
-        return total(work(at, load(data)) for at, data in zip(starts, contents, strict=True))
+def _run_task(work: Work, on_worker: bool, starts: Sequence[int], *contents: Any) -> Any:
+    if on_worker:
+        blas_threads(1)  # a worker without a nanny starts with one for every core
+    return total(work(at, load(data)) for at, data in zip(starts, contents, strict=True))
 
 
 def _opaque(value: Any) -> Delayed:
@@ -86,30 +87,22 @@ class Scheduler:
         """Return the sum of ``work`` over the parts, added in a fixed order."""
         contents = [part.content for part in self.parts]
         if len(contents) == 1 and not isinstance(contents[0], Delayed):
-            return _run_task(work, 1 if self._is_tiny() else thread_count(), [0], contents[0])
+            return _run_task(work, False, [0], contents[0])
         if client := active_client():
-            return self._sum_on_cluster(client, work, advance)
+            with blas_threads(1):
+                return self._sum_on_cluster(client, work, advance)
         workers = max(1, min(thread_count(), max_local_tasks, len(contents)))
         wrapped = [c if isinstance(c, Delayed) else _opaque(c) for c in contents]
-        leaves = self._leaves(work, wrapped, workers, thread_count() // workers)
+        leaves = self._leaves(work, wrapped, workers, False)
         rows = {leaf.key: count for leaf, count in leaves}
         report = Callback(posttask=lambda key, *_: advance(rows.get(key, 0)))
         roots = [root for root, _ in _reduce(leaves, 2)]
-        return total(
-            dask.compute(
-                *roots,
-                scheduler="threads",
-                num_workers=workers,
-                callbacks=[report._callback],
-                optimize_graph=False,
-            )
-        )
-
-    def _is_tiny(self) -> bool:
-        return self.parts[0].stop <= 2000
+        options = {"num_workers": workers, "callbacks": [report._callback], "optimize_graph": False}
+        with blas_threads(thread_count() // workers):
+            return total(dask.compute(*roots, scheduler="threads", **options))
 
     def _leaves(
-        self, work: Work, contents: list[Any], workers: int, threads: int
+        self, work: Work, contents: list[Any], workers: int, on_worker: bool
     ) -> list[tuple[Delayed, int]]:
         rounds = min(_TASKS_PER_THREAD, -(-len(contents) // (workers * _PARTS_PER_TASK)))
         # A task holds all its Dask inputs at once, but loads other parts one at a time.
@@ -120,7 +113,7 @@ class Scheduler:
         for run in np.array_split(np.arange(len(contents)), count):
             parts = [self.parts[i] for i in run]
             task = dask.delayed(_run_task, name="scalekc-pass", pure=False)(
-                shared, threads, [part.start for part in parts], *(contents[i] for i in run)
+                shared, on_worker, [part.start for part in parts], *(contents[i] for i in run)
             )
             leaves.append((task, parts[-1].stop - parts[0].start))
         return leaves
@@ -130,7 +123,7 @@ class Scheduler:
 
         for _ in range(_ATTEMPTS):
             try:
-                roots = _reduce(self._leaves(work, self._ship(client), self.threads, 1), FAN_IN)
+                roots = _reduce(self._leaves(work, self._ship(client), self.threads, True), FAN_IN)
                 futures = client.compute([root for root, _ in roots], optimize_graph=False)
                 running = None
                 for future, (_, rows) in zip(futures, roots, strict=True):

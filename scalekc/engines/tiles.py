@@ -113,9 +113,6 @@ class TiledMatrix:
             product += tile @ piece
         return product
 
-    def _weighted_sums(self, weights: Array, tiles: list[Array]) -> Array:
-        return cast(join_columns([weights.T @ tile for tile in tiles]), "float64")
-
     def times(self, coefficients: Array) -> Array:
         """Return ``N @ coefficients``."""
         pieces = self._split(coefficients)
@@ -137,7 +134,7 @@ class TiledMatrix:
             residual = self._times(tiles, pieces)
             if targets is not None:
                 residual += targets[rows, :]
-            product += self._weighted_sums(residual * weights[rows, :], tiles)
+            product += _weighted_sums(residual * weights[rows, :], tiles)
             residuals.append(residual)
         return product.T, cast(self._xp.concat(residuals, axis=0), "float64")  # type: ignore[attr-defined]
 
@@ -159,11 +156,7 @@ class TiledMatrix:
         return gram, moment
 
     def bucket_sums(
-        self,
-        weights: Array,
-        buckets: Host,
-        count: int,
-        fitted: tuple[Array, Array] | None = None,
+        self, weights: Array, buckets: Host, count: int, fitted: tuple[Array, Array] | None = None
     ) -> tuple[Array, Array]:
         """Return the weighted sum of the rows in each bucket, as (count, 1, features).
 
@@ -171,26 +164,53 @@ class TiledMatrix:
         holds coefficients and targets, the middle axis goes on with the sums weighted also by
         each output's residual, and the residuals are returned too.
         """
-        xp = self._xp
-        weights = cast(weights[:, None], self.dtype)
-        labels = beside(weights, buckets)
         pieces = self._split(fitted[0]) if fitted else []
-        depth = 1 + (fitted[1].shape[1] if fitted else 0)
-        sums = xp.zeros((count, depth, self.width), dtype=xp.float64, device=weights.device)
+        sums = _BucketSums(weights, buckets, count, fitted[1].shape[1] if fitted else 0, self.width)
         residuals = []
-        for rows, tiles in self._tiles(min(self._tile_rows, self._longest_run(count))):
-            factors = weights[rows, :]
+        for rows, tiles in self._tiles(self._bucket_rows(count)):
             if fitted:
                 residuals.append(fitted[1][rows, :] - cast(self._times(tiles, pieces), "float64"))
-                factors = xp.concat([factors, factors * cast(residuals[-1], self.dtype)], axis=1)
-            first, stop = int(buckets[rows.start]), int(buckets[rows.stop - 1]) + 1
-            present = xp.arange(first, stop, dtype=labels.dtype, device=labels.device)
-            member = cast(labels[rows][:, None] == present, self.dtype)
-            spread = xp.reshape(member[:, :, None] * factors[:, None, :], (member.shape[0], -1))
-            shape = (stop - first, depth, self.width)
-            sums[first:stop, ...] += xp.reshape(self._weighted_sums(spread, tiles), shape)
-        return sums, xp.concat(residuals, axis=0) if fitted else None
+            sums.add(rows, tiles, residuals[-1] if fitted else None)
+        return sums.sums, self._xp.concat(residuals, axis=0) if fitted else None
 
-    def _longest_run(self, buckets: int) -> int:
+    def bucket_gram(
+        self, weights: Array, buckets: Host, count: int, residuals: Array
+    ) -> tuple[Array, Array]:
+        """Return ``N.T @ W @ N``, and the sums of `bucket_sums` for known residuals."""
+        sums = _BucketSums(weights, buckets, count, residuals.shape[1], self.width)
+        roots, gram = self._xp.sqrt(weights)[:, None], 0.0
+        for rows, tiles in self._tiles(self._bucket_rows(count)):
+            tile = self._xp.concat(tiles, axis=1)
+            sums.add(rows, [tile], residuals[rows, :])
+            tile *= roots[rows, :]
+            gram += tile.T @ tile
+        return gram, sums.sums
+
+    def _bucket_rows(self, buckets: int) -> int:
         """Return the rows of a tile that meets few enough buckets to be cheap."""
-        return max(64, 8 * self.rows // buckets) if self._xp is np else self.rows
+        few = max(128, 5 * self.rows // buckets) if self._xp is np else self.rows
+        return min(self._tile_rows, few)
+
+
+def _weighted_sums(weights: Array, tiles: list[Array]) -> Array:
+    return cast(join_columns([weights.T @ tile for tile in tiles]), "float64")
+
+
+class _BucketSums:
+    """Sums of tiles' rows by bucket, as one matrix product with the buckets' indicators."""
+
+    def __init__(self, weights: Array, buckets: Host, count: int, outputs: int, width: int) -> None:
+        self._xp = xp = namespace(weights)
+        self._weights, self._buckets, self._labels = weights, buckets, beside(weights, buckets)
+        self.sums = xp.zeros((count, 1 + outputs, width), dtype=xp.float64, device=weights.device)
+
+    def add(self, rows: slice, tiles: list[Array], residuals: Array | None) -> None:
+        xp, factors = self._xp, self._weights[rows][:, None]
+        if residuals is not None:
+            factors = xp.concat([factors, factors * residuals], axis=1)
+        first, stop = int(self._buckets[rows.start]), int(self._buckets[rows.stop - 1]) + 1
+        present = xp.arange(first, stop, dtype=xp.float64, device=factors.device)
+        member = cast(self._labels[rows][:, None] == present, "float64")
+        spread = xp.reshape(member[:, :, None] * factors[:, None, :], (factors.shape[0], -1))
+        sums = _weighted_sums(xp.astype(spread, tiles[0].dtype), tiles)
+        self.sums[first:stop, ...] += xp.reshape(sums, (stop - first, factors.shape[1], -1))

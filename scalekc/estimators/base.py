@@ -21,8 +21,8 @@ from scalekc.features.fourier import RandomFourier
 from scalekc.features.nystrom import Nystrom
 from scalekc.regression.given import fixed_factors, kernels_by_role
 from scalekc.regression.growth import Growth
+from scalekc.regression.relevance import relevance
 from scalekc.regression.ridge import Fitter, Regression, Task, role_target
-from scalekc.regression.search import Prior
 from scalekc.resources import memory_budget
 from scalekc.solvers.choice import check_solver, require_memory
 
@@ -93,14 +93,15 @@ class Estimator(BaseEstimator):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
 
-def diagnose(fitter: Fitter, prior: Prior, fit: Regression, growth: Growth) -> dict[str, Any]:
+def diagnose(fitter: Fitter, fit: Regression, growth: Growth) -> dict[str, Any]:
     """Record every automatic choice of a regression."""
-    dataset, solution = fitter.dataset, fit.solution
+    dataset, solution, prior = fitter.dataset, fit.solution, fit.prior
     return {
         "rows": dataset.table.rows,
         "dropped_rows": dataset.dropped,
         "passes": len(fitter.session.passes),
         "lengthscales": prior.lengthscales(dataset.variables),
+        "relevance": relevance(fitter, fit),
         "penalty": float(fit.penalty),
         "centers": fit.features.size - sum(term.size for term in prior.linear),
         "centers_tried": growth.counts,

@@ -1,5 +1,6 @@
 """What the causal estimators share: roles, doses and the fit of an adjusted regression."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -8,9 +9,8 @@ import numpy as np
 import pandas as pd
 
 from scalekc.arrays import Host
-from scalekc.data.columns import as_column
 from scalekc.data.dataset import Schema
-from scalekc.data.encoding import Categories, Variable
+from scalekc.data.encoding import Numbers, Variable
 from scalekc.data.points import encode_points, split_points
 from scalekc.errors import InputError
 from scalekc.estimators.base import OUTCOME, Estimator
@@ -22,7 +22,7 @@ Names = str | Sequence[str]
 FEWEST_ROWS = 10
 
 
-class CausalEstimator(Estimator):
+class CausalEstimator(Estimator, ABC):
     """Base class of the estimators whose roles are column names."""
 
     variables_: dict[str, Variable]
@@ -69,11 +69,19 @@ class CausalEstimator(Estimator):
         self.diagnostics_ = self._fit(fitter)
         return self
 
+    @abstractmethod
     def _roles(self) -> dict[str, Names | None]:
-        raise NotImplementedError
+        """Return the column names of each role."""
 
+    @abstractmethod
     def _fit(self, fitter: Fitter) -> dict[str, Any]:
-        raise NotImplementedError
+        """Set the fitted state, and return the diagnostics."""
+
+    @property
+    def _outcome(self) -> Numbers:
+        (codec,) = self.variables_[OUTCOME].codecs
+        assert isinstance(codec, Numbers)
+        return codec
 
     def _points(self, role: str, points: Any, what: str) -> tuple[Host, pd.DataFrame]:
         """Return a query's points encoded, and as the user gave them."""
@@ -81,9 +89,8 @@ class CausalEstimator(Estimator):
         encoded = encode_points(points, {role: variable}, what)[role]
         frame = variable.decode(encoded)
         for name, values in split_points(points, {role: variable}, what).items():
-            if np.ndim(values) == 1 and frame[name].dtype.kind == "f":
-                # Decoding would show 500 as 499.99999999999994.
-                frame[name] = as_column(name, values)[:, 0].astype(float)
+            if np.ndim(values) == 1:  # decoding would show 500 as 499.99999999999994
+                frame[name] = pd.Series(values).infer_objects().array
         return encoded, frame
 
 

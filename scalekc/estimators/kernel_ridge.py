@@ -109,10 +109,10 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
             noise = np.mean(np.square(predicted - probe.values[OUTCOME]), axis=0)
             # Predictions need not be resolved far below the noise, however many rows there are.
             share = max(fit.features.size / fitter.dataset.table.rows, 0.01)
-            return Rung(fit, fit.features.size, predicted, np.sqrt(noise * share + 1e-6))
+            return Rung(fit, fit.features.size, predicted, 3 * np.sqrt(noise * share + 1e-6))
 
         self.regression_, growth = grow(fitter, task, climb)
-        self.diagnostics_ = diagnose(fitter, prior, self.regression_, growth)
+        self.diagnostics_ = diagnose(fitter, self.regression_, growth)
         return self
 
     def predict(self, X: Any) -> Host:

@@ -82,19 +82,20 @@ class RandomFourier:
         return self.n_features
 
     def terms(
-        self, components: Sequence[Component], rows: Values, count: int, seed: int
+        self, components: Sequence[Component], rows: Values, count: int, negligible: float, seed: int
     ) -> tuple[Term, ...]:
         """Build about ``count`` features for the components, given shuffled rows of the data."""
         generator = np.random.default_rng(seed)
         head = {role: matrix[:256] for role, matrix in rows.items()}
-        pairs = max(1, count // (2 * len(components)))
+        shares = np.array([component.variance for component in components]) ** 0.25
+        counts = np.maximum(1, np.rint(count / 2 * shares / shares.sum())).astype(int)
         return tuple(
             FourierTerm(
                 component.factors,
                 tuple(_frequencies(factor, head, pairs, generator) for factor in component.factors),
                 component.variance,
             )
-            for component in components
+            for component, pairs in zip(components, counts, strict=True)
         )
 
 

@@ -61,7 +61,8 @@ class NystromTerm(Term):
 def pivots(gram: Host, floor: float = 0.0) -> tuple[Host, Host]:
     """Order rows so that each is the worst explained by those before it. Overwrites ``gram``.
 
-    Returns the order, up to the numerical rank or ``floor``, and the unexplained variances.
+    Returns the order, up to the numerical rank or ``floor``, and the mean variance that each row
+    adds to what is explained, or a later row does if that is more.
     """
     # The tilt settles ties by position, which rounding and so the data's units would otherwise do.
     tilt = 1 - 1e-4 * np.arange(len(gram)) / len(gram)
@@ -69,20 +70,27 @@ def pivots(gram: Host, floor: float = 0.0) -> tuple[Host, Host]:
     gram *= tilt[:, None]
     tolerance = max(floor, _RANK_TOLERANCE * gram.diagonal().max())
     lower, order, rank, _ = dpstrf(gram.T, tol=tolerance, lower=1, overwrite_a=1)
-    return order[:rank] - 1, lower.diagonal()[:rank] ** 2
+    columns = np.tril(lower[:, :rank])
+    gains = np.einsum("ij,ij->j", columns, columns) / len(columns)
+    return order[:rank] - 1, np.maximum.accumulate(gains[::-1])[::-1] * tilt[:rank]
 
 
-def choose_centres(components: Sequence[Component], rows: Values, count: int) -> tuple[Term, ...]:
-    """Give ``count`` centres, or fewer, to the terms whose prior they explain the most of."""
+def choose_centres(
+    components: Sequence[Component], rows: Values, count: int, negligible: float
+) -> tuple[Term, ...]:
+    """Give ``count`` centres, or fewer, to the terms whose prior they explain the most of.
+
+    No centre is added to explain a variance below ``negligible``.
+    """
     pool = max(count, min(_MOST_CANDIDATES, _CANDIDATES_PER_CENTRE * count + 200))
     candidates = [NystromTerm.at(component, rows).select(slice(pool)) for component in components]
-    orders, gains, cutoff = [], [], 0.0
+    orders, gains, cutoff = [], [], negligible
     for term in candidates:
-        order, unexplained = pivots(term.norm(), cutoff / term.variance)
+        order, explained = pivots(term.norm(), cutoff / term.variance)
         orders.append(order)
-        gains.append(term.variance * unexplained)
+        gains.append(term.variance * explained)
         ranked = np.sort(np.concatenate(gains))[::-1]
-        cutoff = ranked[count] if len(ranked) > count else 0.0
+        cutoff = ranked[count] if len(ranked) > count else negligible
     chosen = zip(candidates, orders, gains, strict=True)
     return tuple(term.select(at[gain > cutoff]) for term, at, gain in chosen if any(gain > cutoff))
 
@@ -112,11 +120,11 @@ class Nystrom:
         return len(next(iter(self.centers.values())) if is_mapping else self.centers)
 
     def terms(
-        self, components: Sequence[Component], rows: Values, count: int, seed: int
+        self, components: Sequence[Component], rows: Values, count: int, negligible: float, seed: int
     ) -> tuple[Term, ...]:
         """Build about ``count`` features for the components, from shuffled rows of the data."""
         if self.n_centers is not None and len(components) == 1:
             everything = NystromTerm.at(components[0], rows)
             if count >= min(everything.size, _MOST_CANDIDATES):
                 return (everything.select(slice(count)),)
-        return choose_centres(components, rows, count)
+        return choose_centres(components, rows, count, negligible)

@@ -1,8 +1,8 @@
 """From estimates and their influence to an `Effect`."""
 
 import warnings
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,35 @@ MOST_UNCOVERED = 0.25
 
 
 @dataclass(frozen=True)
+class Support:
+    """How well the data support each query.
+
+    Attributes
+    ----------
+    effective_rows
+        The number of equally weighted rows that the estimate is worth.
+    uncovered
+        The share of the population about which the data say nothing.
+    """
+
+    effective_rows: Host
+    uncovered: Host
+
+    def __post_init__(self) -> None:
+        self.effective_rows[self.uncovered == 1] = 0
+
+    @property
+    def is_adequate(self) -> Host:
+        """Where the data can answer."""
+        return (self.effective_rows >= FEWEST_ROWS) & (self.uncovered <= MOST_UNCOVERED)
+
+    def weakest(self, other: Self) -> Self:
+        """Return the support of a query that needs both."""
+        rows = np.minimum(self.effective_rows, other.effective_rows)
+        return type(self)(rows, np.maximum(self.uncovered, other.uncovered))
+
+
+@dataclass(frozen=True)
 class Answer:
     """A query's result in the outcome's own units, with the queries along one axis.
 
@@ -24,33 +53,37 @@ class Answer:
     ----------
     influence
         A (buckets, queries) matrix.
-    uncovered
-        The share of the population about which the data say nothing.
     ignorance
         The error to expect of an estimate about which the data say nothing at all.
     unresolved
-        Any error known to remain from too few features.
+        Any error known to remain from too few features, as a share of ``ignorance``.
     """
 
     estimate: Host
     influence: Host
     buckets: int
-    effective_rows: Host
-    uncovered: Host
-    ignorance: Any
+    support: Support
+    ignorance: float
     unresolved: float = 0.0
 
-    @property
-    def supported(self) -> Host:
-        """Where the data can answer."""
-        return (self.effective_rows >= FEWEST_ROWS) & (self.uncovered <= MOST_UNCOVERED)
+    def shifted(self, offset: Host) -> Self:
+        """Add a constant."""
+        return replace(self, estimate=self.estimate + offset)
 
     @property
     def stderr(self) -> Host:
         """The sampling error, widened where the data cannot answer."""
-        unknown = np.maximum(self.uncovered, (1 + self.effective_rows) ** -0.5) * self.ignorance
-        variance = np.square(self.influence).sum(axis=0) + self.unresolved**2
-        return np.sqrt(variance + np.where(self.supported, 0, unknown**2))
+        support = self.support
+        unknown = np.maximum(support.uncovered, (1 + support.effective_rows) ** -0.5)
+        doubt = np.hypot(np.where(support.is_adequate, 0, unknown), self.unresolved)
+        return np.hypot(np.linalg.norm(self.influence, axis=0), doubt * self.ignorance)
+
+    def overlap_report(self) -> dict[str, Any]:
+        """Return the diagnostics of these queries' support."""
+        return {
+            "supported_share": float(self.support.is_adequate.mean()),
+            "fewest_effective_rows": float(self.support.effective_rows.min()),
+        }
 
     def effect(
         self, axes: dict[str, pd.DataFrame], label: str, level: float, observed: Any = None
@@ -65,23 +98,27 @@ class Answer:
             estimate + pointwise * stderr,
             estimate - simultaneous * stderr,
             estimate + simultaneous * stderr,
-            self.supported,
-            self.effective_rows,
+            self.support.is_adequate,
+            self.support.effective_rows,
         )
         shape = tuple(map(len, axes.values()))
         effect = Effect(*(a.reshape(shape) for a in arrays), axes, label, level, observed)  # type: ignore[call-arg]
-        if not self.supported.all():
+        if not effect.supported.all():
             _warn(effect)
         return effect
+
+
+def describe_point(point: pd.Series) -> str:
+    """Return a point's coordinates as text."""
+    return ", ".join(f"{n} = {f'{v:.4g}' if isinstance(v, float) else v}" for n, v in point.items())
 
 
 def _warn(effect: Effect) -> None:
     frame = effect.to_frame()
     first = frame[~frame["supported"]].iloc[0, : sum(p.shape[1] for p in effect.axes.values())]
-    place = ", ".join(f"{n} = {f'{v:.4g}' if isinstance(v, float) else v}" for n, v in first.items())
     warnings.warn(
         f"The data cannot answer at {(~effect.supported).sum()} of {effect.supported.size} points, "
-        f"the first being {place}: few rows lie near it, or only rows with certain covariates do. "
+        f"the first being {describe_point(first)}: few rows lie near it, or only rows with certain covariates do. "
         "Those points have supported=False and wide intervals.",
         OverlapWarning,
         stacklevel=5,

@@ -1,6 +1,7 @@
 """The coordinates in which a kernel measures distance."""
 
 from dataclasses import dataclass
+from itertools import product
 from typing import Self
 
 import numpy as np
@@ -9,6 +10,8 @@ from scalekc.arrays import Array, Host, beside, namespace, take_columns
 
 _HEAVY_TAIL = 7.0
 _FAR_OUTLIER = 15.0
+_CENTRE_QUANTILES = np.array([0, 0.1, 0.3, 0.5, 0.7, 0.9, 1])
+_SPREADS = np.array([0.05, 0.15, 0.5, 1.5, 4.5])
 
 
 @dataclass(frozen=True)
@@ -24,16 +27,15 @@ class Warp:
     @classmethod
     def fit(cls, values: Host, is_indicator: Host) -> Self | None:
         """Choose the warp from distinct rows. Return None if no column needs one."""
-        centre = np.median(values, axis=0)
-        spread, is_heavy = np.ones_like(centre), np.zeros(len(centre), bool)
+        width = values.shape[1]
+        centre, spread, is_heavy = np.zeros(width), np.ones(width), np.zeros(width, bool)
         for j in np.flatnonzero(~is_indicator):
-            deviations = np.abs(values[:, j] - centre[j])
-            deviations = deviations[deviations > 1e-9 * deviations.max()]
-            if len(deviations):
-                positions = (np.array([0.5, 0.995, 1]) * (len(deviations) - 1)).astype(int)
-                typical, tail, largest = np.sort(deviations)[positions]
-                is_heavy[j] = tail > _HEAVY_TAIL * typical or largest > _FAR_OUTLIER * typical
-                spread[j] = 2 * typical
+            distinct = np.unique(values[:, j])
+            deviations = np.sort(np.abs(distinct - distinct[len(distinct) // 2]))
+            typical, tail = deviations[len(distinct) // 2], deviations[int(0.995 * len(distinct))]
+            if tail > _HEAVY_TAIL * typical > 0 or deviations[-1] > _FAR_OUTLIER * typical > 0:
+                is_heavy[j] = True
+                centre[j], spread[j] = _most_normal(distinct, typical)
         if not is_heavy.any():
             return None
         bent = np.arcsinh((values - centre) / spread)
@@ -45,6 +47,16 @@ class Warp:
         bent = xp.asinh((values - beside(values, self.centre)) / beside(values, self.spread))
         bent = (bent - beside(values, self.mean)) / beside(values, self.scale)
         return xp.where(beside(values, self.is_heavy, xp.bool), bent, values)
+
+
+def _most_normal(ordered: Host, typical: float) -> tuple[float, float]:
+    """Choose the asinh curve under which values are likeliest to be normal. It may be a log."""
+    centres = ordered[(_CENTRE_QUANTILES * (len(ordered) - 1)).astype(int)]
+    options = np.array(list(product(centres, typical * _SPREADS)))
+    shifted = ordered[:: len(ordered) // 500 + 1] - options[:, :1]
+    stretch = np.log(np.hypot(shifted, options[:, 1:])).mean(axis=1)
+    centre, spread = options[np.argmin(stretch + np.log(np.arcsinh(shifted / options[:, 1:]).std(axis=1)))]
+    return centre, spread
 
 
 @dataclass(frozen=True)

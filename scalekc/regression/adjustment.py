@@ -14,14 +14,20 @@ from scalekc.regression.influence import Estimate
 from scalekc.regression.overlap import Overlap
 from scalekc.regression.propensity import TREATMENT, Propensity, treatment_task
 from scalekc.regression.ridge import Fitter, Regression, Task
-from scalekc.regression.search import P, Prior
+from scalekc.regression.search import P
 
 _UNDERSMOOTHING = P.get("us", 4.0)
 
 
 @dataclass(frozen=True)
 class Adjustment:
-    """Everything needed to answer a back-door query, in encoded units."""
+    """Everything needed to answer a back-door query, in encoded units.
+
+    Attributes
+    ----------
+    grid
+        The default doses.
+    """
 
     corrected: Corrected
     overlap: Overlap
@@ -31,7 +37,7 @@ class Adjustment:
     @classmethod
     def fit(
         cls, fitter: Fitter, task: Task, background: Sequence[str], debias: bool
-    ) -> tuple[Self, Prior, Regression]:
+    ) -> tuple[Self, Regression]:
         """Tune, and then refit with more features until the curve settles."""
         varying = [role for role in background if role in task.kernels]
         dosing = [treatment_task(fitter, varying)] if varying else []
@@ -39,18 +45,21 @@ class Adjustment:
         variable = fitter.dataset.variables[TREATMENT]
         grid = default_doses(variable, fitter.dataset.sample)
 
+        # The correction removes the solver's error to first order, as it does any other.
+        tolerance = 0.2 if debias else 0.01
+
         def climb(count: int) -> Rung[tuple[Corrected, Regression]]:
-            first = fitter.fit(task, prior, count, _UNDERSMOOTHING)
+            first = fitter.fit(task, prior, count, _UNDERSMOOTHING, tolerance=tolerance)
             propensity = Propensity(None, np.ones(variable.width))
             if dosing:
                 propensity = Propensity.fit(fitter, dosing[0], dosing_priors[0], min(count, 2000))
-            fit = Corrected.fit(fitter, first, task.target, propensity, varying, prior.information, debias)
+            fit = Corrected.fit(fitter, first, task.target, propensity, varying, debias)
             curve = average(fit, fit.features({TREATMENT: grid}), fit.background)
             errors = np.linalg.norm(curve.influence, axis=0)
-            return Rung((fit, first), first.features.size, curve.value, errors)
+            return Rung((fit, first), first.features.size, curve.value, errors, curve.influence)
 
         (corrected, first), growth = grow(fitter, task, climb)
-        return cls(corrected, Overlap.measure(fitter, corrected.propensity), growth, grid), prior, first
+        return cls(corrected, Overlap.measure(fitter, corrected.propensity), growth, grid), first
 
 
 def average(fit: Corrected, treatment: Host, background: Estimate) -> Estimate:

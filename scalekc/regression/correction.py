@@ -31,7 +31,8 @@ from scalekc.solvers.problem import Problem, Target, factorise
 _LENGTHSCALE = P.get("l2", 1.5)
 _SMOOTH_VARIANCE = P.get("v2", 0.05)
 _MOST_SMOOTH = 200
-_ROUGH_UNDERSMOOTHING = P.get("ru", 4)
+_ROUGH_UNDERSMOOTHING = P.get("ru", 16)
+_EXTRA_BANDWIDTH = P.get("eb", 1.5)
 _CANDIDATES = 1200
 _VARIANCE_ROWS_PER_FEATURE = 16
 
@@ -70,17 +71,17 @@ class Corrected:
         target: Target,
         propensity: Propensity,
         background: Sequence[str],
-        information: float,
         debias: bool,
     ) -> Self:
         """Correct ``first`` in one pass."""
-        engine, table = fitter.engine, fitter.dataset.table
-        count = information * table.rows
+        engine, table, prior = fitter.engine, fitter.dataset.table, first.prior
+        count = prior.information * table.rows
         second = _correction_features(fitter, propensity, count)
-        measure = _Measure(first, second, propensity, target, (*background, INDEX), engine, fitter.session.seed, P.get("dt","float64"))
+        noise = fitter.residual_variance(first, target)
+        measure = _Measure(first, second, propensity, target, (*background, INDEX), engine, fitter.session.seed, first.precision(P.get('pr',1)*(noise / count) ** 0.5))
         found = table.sum(measure, "correcting bias", 32 * BUCKETS * first.features.size)
-        weights, gram, moment = found["weights"], found["gram"], found["moment"]
-        second = _with_rough_variance(second, gram, moment, found["noise"].sum(), count)
+        weights, gram, moment = found["weights"], found["gram"], found["second"][:, 1:].sum(axis=0).T
+        second = _with_rough_variance(second, gram, moment, found["noise"].sum(), count, prior.bandwidth(TREATMENT, table.rows))
         ridge = second.norm() / count
         factor, _ = factorise(gram + ridge)
         inverse = factor.inverse()
@@ -121,21 +122,17 @@ class _Measure:
         block, buckets = by_bucket(block, self.seed)
         totals = np.bincount(buckets, block.weights, BUCKETS)
         block = engine.place(block)
-        weights, values = block.weights, self.propensity.extend(block.values, engine, self.dtype)
+        weights, values = block.weights, self.propensity.extend(block.values, engine)
         fitted = engine.put(self.first.coefficients), self.target(values)
         sums, residuals = first.matrix(values, engine, self.dtype).bucket_sums(weights, buckets, BUCKETS, fitted)
         sums = to_host(sums)
-        second = self.second.matrix(values, engine)
-        gram, moment = second.gram(weights, residuals)
-        nothing = engine.put(np.zeros((self.second.size, residuals.shape[1])))
-        second_sums, _ = second.bucket_sums(weights, buckets, BUCKETS, (nothing, residuals))
+        gram, second_sums = self.second.matrix(values, engine).bucket_gram(weights, buckets, BUCKETS, residuals)
         average = partial(factor_sums, values=only(values, self.background), weights=weights, buckets=buckets, engine=engine)
         return {
             "weights": totals,
             "first": sums[:, 1:],
             "second": to_host(second_sums),
             "gram": to_host(gram),
-            "moment": to_host(moment),
             "noise": to_host(weights @ (residuals * residuals)),
             "background": np.hstack([average(first, dtype=self.dtype, whole=sums[:, 0]), average(self.second, dtype="float64")]),
         }
@@ -158,7 +155,12 @@ def _correction_features(fitter: Fitter, propensity: Propensity, count: float) -
     terms = [_pivoted(Component(smooth, _SMOOTH_VARIANCE), rows, most, 0.1 / (_SMOOTH_VARIANCE * count))]
     if not is_level.all():
         rough = Component((on_treatment(Matern(1.5), 1.0),))
-        terms.append(_pivoted(rough, rows, int(P.get("rc",2.5) * count**0.25) + 10, 0.0))
+        # Centres at quantiles resolve detail where the rows are. A few more cover the rest.
+        order = np.argsort(rows[TREATMENT][:, np.argmin(is_level)], kind="stable")
+        evenly = order[np.linspace(0, len(order) - 1, int(2 * count**0.25)).astype(int)]
+        candidates = NystromTerm.at(rough, rows)
+        spread = pivots(candidates.norm(), 0.05)[0][: _MOST_SMOOTH // 2]
+        terms.append(_pivoted(rough, candidates.select(np.r_[spread, evenly]).centres, most, 1e-6))
     return FeatureMap(tuple(terms))
 
 
@@ -168,7 +170,7 @@ def _pivoted(component: Component, rows: Values, most: int, floor: float) -> Nys
 
 
 def _with_rough_variance(
-    features: FeatureMap, gram: Host, moment: Host, noise: float, count: float
+    features: FeatureMap, gram: Host, moment: Host, noise: float, count: float, bandwidth: float
 ) -> FeatureMap:
     """Give the rough term a little more variance than the residuals' likelihood asks for."""
     if len(features.terms) == 1:
@@ -184,9 +186,11 @@ def _with_rough_variance(
         misfit = max(noise - np.vdot(moment, factor.solve(moment)), 1e-9 * noise + 1e-300)
         return count * np.log(misfit) + factor.log_determinant + rough.size * np.log(variance)
 
+    # A Matérn-3/2 term of unit lengthscale resolves frequencies up to (6 · variance · rows)^¼.
+    floor = (_EXTRA_BANDWIDTH * bandwidth) ** 4 / (6 * count)
     variance = min(np.logspace(-1, 7, 17) / count, key=loss)
-    if P.get("v"): print("rough", variance*count, features.size, rough.size)
-    return FeatureMap((smooth, replace(rough, variance=_ROUGH_UNDERSMOOTHING * variance)))  # type: ignore[type-var]
+    if P.get("v"): print("rough", variance*count,floor*count, features.size, rough.size)
+    return FeatureMap((smooth, replace(rough, variance=max(_ROUGH_UNDERSMOOTHING * variance, floor))))  # type: ignore[type-var]
 
 
 def _first_stage(
@@ -207,7 +211,10 @@ def _first_stage(
     problem = Problem(first.features + second, _no_target, 0.0, engine, propensity.extend)
     gram = to_host(problem.normal_equations(rows)[0])
     own, cross = gram[:size, :size], gram[:size, size:]
-    inverse = to_host(factorise(engine.put(own + first.penalty * first.features.norm()))[0].inverse())
+    # A learned penalty is raised to suit the sample, which cannot pin down as many directions.
+    penalty = first.penalty * (fitter.dataset.table.rows / rows.rows if first.damping else 1)
+    penalised = engine.put(own + penalty * first.features.norm())
+    inverse = to_host(factorise(penalised, first.damping)[0].inverse())
     factor, _ = factorise(gram[size:, size:] + ridge)
     transfer = factor.solve(cross.T).T
     freedom = np.vdot(inverse, own) + np.vdot(factor.inverse(), gram[size:, size:]) - np.vdot(inverse @ cross, transfer)

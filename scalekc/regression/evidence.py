@@ -18,6 +18,7 @@ from scalekc.kernels.metric import Warp
 _LOG_SCALE_BOUNDS = (np.log(1e-3), np.log(50.0))
 _LOG_VARIANCE_BOUNDS = (np.log(1e-6), np.log(1e9))
 _SPARSITY, _SPARSE_SCALE = 0.5, 0.03
+_MODEST_VARIANCE = 30.0
 _JITTER = 1e-13
 _MIXING_STEP = 0.2
 
@@ -236,14 +237,17 @@ class Evidence:
         return gradients
 
     def minimise(self, model: Model, steps: int) -> tuple[Model, float]:
-        """Take L-BFGS steps, with a prior that favours ignoring a column."""
+        """Take L-BFGS steps, with a prior that favours unused columns and modest variances."""
         start, bounds = _pack(model)
         is_scale = np.array([bound is _LOG_SCALE_BOUNDS for bound in bounds])
+        is_variance = np.array([bound is _LOG_VARIANCE_BOUNDS for bound in bounds])
+        has_prior = is_scale | is_variance
+        knee = np.log(np.where(is_scale, _SPARSE_SCALE, _MODEST_VARIANCE))[has_prior]
 
         def objective(parameters: Host) -> tuple[float, Host]:
             loss, gradient = self(_unpack(model, parameters))
-            relative = np.exp(2 * parameters[is_scale]) / _SPARSE_SCALE**2
-            gradient[is_scale] += 2 * _SPARSITY * relative / (1 + relative)
+            relative = np.exp(2 * (parameters[has_prior] - knee))
+            gradient[has_prior] += 2 * _SPARSITY * relative / (1 + relative)
             loss += _SPARSITY * np.log1p(relative).sum()
             # L-BFGS-B's first step is as long as the gradient, which grows with the rows.
             return loss / unit, gradient / unit

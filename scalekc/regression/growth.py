@@ -15,18 +15,22 @@ from scalekc.solvers.choice import most_features, require_memory
 
 Fit = TypeVar("Fit")
 
-_SETTLED = P.get("settle", 0.7)
+_SETTLED = P.get("settle", 0.3)
 _EXTRA_FEATURES = 300
 
 
 @dataclass(frozen=True)
 class Rung(Generic[Fit]):
-    """A fit with some number of features, and its answers to a fixed set of queries."""
+    """A fit with some number of features, and its answers to a fixed set of queries.
+
+    Given each bucket's ``influence`` on the answers, movement that is mere noise is discounted.
+    """
 
     fit: Fit
     features: int
     answers: Host
     errors: Host
+    influence: Host | None = None
 
 
 @dataclass(frozen=True)
@@ -64,8 +68,10 @@ def grow(fitter: Fitter, task: Task, climb: Callable[[int], Rung[Fit]]) -> tuple
             return rung.fit, Growth(counts, "rank")
         before, rung = rung, climb(count := min(2 * count, ceiling))
         counts.append(rung.features)
-        change = rung.answers - before.answers
-        movement = float(np.sqrt(np.mean(np.square(change / np.maximum(rung.errors, 1e-5)))))
+        change = np.square(rung.answers - before.answers)
+        if rung.influence is not None:
+            change -= 2 * np.square(rung.influence - before.influence).sum(axis=0)
+        movement = max(0.0, float(np.mean(change / np.maximum(rung.errors, 1e-5) ** 2))) ** 0.5
         if P.get("v"): print("move", counts, movement)
         if movement <= _SETTLED:
             return rung.fit, Growth(counts, "settled", movement)
@@ -79,5 +85,5 @@ def grow(fitter: Fitter, task: Task, climb: Callable[[int], Rung[Fit]]) -> tuple
                 ResolutionWarning,
                 stacklevel=4,
             )
-            unresolved = float(np.sqrt(np.mean(np.square(change))))
+            unresolved = max(0.0, float(change.mean())) ** 0.5
             return rung.fit, Growth(counts, "memory limit", movement, unresolved)

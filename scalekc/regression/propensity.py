@@ -60,7 +60,7 @@ class Propensity:
         """Fit on a sample. Its noise does not bias the estimate; only missed structure does."""
         rows = fitter.inner_block(count)
         table = Table.of(rows, fitter.session)
-        regression = fitter.fit(task, prior, count, table=table)
+        regression = fitter.fit(task, prior, count, table=table, tolerance=0.2)
         block, engine = fitter.pilot.block.head(4000), fitter.engine
         predicted = to_host(regression.predict(engine.put_values(block.values), engine))
         spread = np.sqrt(block.weights @ np.square(task.target(block.values) - predicted))
@@ -75,8 +75,8 @@ class Propensity:
         solution = replace(regression.solution, coefficients=regression.coefficients / unit @ kept)
         return cls(replace(regression, solution=solution), spread)
 
-    def extend(self, values: Values, engine: Engine, dtype: str = "float64") -> Values:
+    def extend(self, values: Values, engine: Engine) -> Values:
         """Add the index to rows on the engine's device."""
         if self.regression is None:
             return values | {INDEX: next(iter(values.values()))[:, :0]}
-        return values | {INDEX: self.regression.predict(values, engine, dtype)}
+        return values | {INDEX: self.regression.predict(values, engine, self.regression.precision(0.003))}

@@ -4,16 +4,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from operator import itemgetter
-from typing import Any
 
 import numpy as np
 
-from scalekc.arrays import Array, Host
+from scalekc.arrays import Array, Host, to_host
 from scalekc.data.block import Block, Values
 from scalekc.data.dataset import Dataset
 from scalekc.data.table import Table
 from scalekc.engines.engine import Engine
-from scalekc.features.base import FeatureMap, only
+from scalekc.features.base import FeatureMap, Term, only
 from scalekc.features.fourier import RandomFourier
 from scalekc.features.nystrom import Nystrom, NystromTerm
 from scalekc.kernels.factor import Component, Factor
@@ -26,6 +25,8 @@ from scalekc.solvers.choice import solve
 from scalekc.solvers.problem import Problem, Solution, Target
 from scalekc.solvers.sampling import ImportanceSample, Leverage
 
+_DAMPING = 0.01
+
 
 @dataclass(frozen=True)
 class Regression:
@@ -34,6 +35,8 @@ class Regression:
     features: FeatureMap
     solution: Solution
     penalty: float
+    damping: float
+    prior: Prior
 
     @property
     def coefficients(self) -> Host:
@@ -43,6 +46,11 @@ class Regression:
     def predict(self, values: Values, engine: Engine, dtype: str = "float64") -> Array:
         """Evaluate rows that are on the engine's device."""
         return self.features.matrix(values, engine, dtype).times(engine.put(self.coefficients))
+
+    def precision(self, error: float) -> str:
+        """Return the type of tiles whose rounding stays below ``error`` in predictions."""
+        rounding = np.finfo(np.float32).eps / 2 * np.linalg.norm(self.coefficients, axis=0).max(initial=0)
+        return "float32" if rounding < error else "float64"
 
 
 @dataclass(frozen=True)
@@ -136,6 +144,12 @@ class Fitter:
             return self.pilot.block[:count].values
         return Block.concatenate([self.pilot.block[: count // 2], self.sample().cut(count // 2)]).values
 
+    def residual_variance(self, fit: Regression, target: Target) -> float:
+        """Return the mean squared residual on some pilot rows."""
+        block = self.engine.place(self.pilot.block.head(1000))
+        residuals = target(block.values) - fit.predict(block.values, self.engine)
+        return float(to_host(block.weights @ (residuals * residuals)).mean())
+
     def fit(
         self,
         task: Task,
@@ -143,18 +157,21 @@ class Fitter:
         count: int,
         undersmoothing: float = 1.0,
         table: Table | None = None,
+        tolerance: float = ConjugateGradient.tolerance,
     ) -> Regression:
         """Solve with about ``count`` features, on the whole table or on a sample of it."""
-        if task.centres is not None:
-            terms: tuple[Any, ...] = (NystromTerm.at(prior.components[0], task.centres),)
-        else:
-            rows = only(self.pilot.block.values, task.kernels)
-            terms = task.features.terms(prior.components, rows, count, self.session.seed)
-        features = FeatureMap(terms + prior.linear)
-        sample = partial(self.sample, features.size)
         table = table or self.dataset.table
-        penalty = task.penalty
+        penalty, damping = task.penalty, 0.0
         if penalty is None:
             penalty = 1 / (prior.signal_to_noise * prior.information * table.rows * undersmoothing)
-        problem = Problem(features, task.target, penalty, self.engine)
-        return Regression(features, solve(problem, table, self.columns, sample, self.solver), penalty)
+            damping = _DAMPING * penalty
+        if task.centres is not None:
+            terms: tuple[Term, ...] = (NystromTerm.at(prior.components[0], task.centres),)
+        else:
+            rows = only(self.pilot.block.values, task.kernels)
+            negligible = min(0.1 * penalty, 1e-6)
+            terms = task.features.terms(prior.components, rows, count, negligible, self.session.seed)
+        features = FeatureMap(terms + prior.linear)
+        sample = partial(self.sample, features.size)
+        problem = Problem(features, task.target, penalty, self.engine, damping=damping)
+        return Regression(features, solve(problem, table, self.columns, sample, self.solver, tolerance), penalty, damping, prior)

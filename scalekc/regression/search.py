@@ -23,11 +23,12 @@ import os
 P = eval(os.environ.get("KC", "{}"))
 
 _START_ROWS = 2000
-_REFINE_ROWS = P.get("rows", 8000)
+_REFINE_ROWS = P.get("rows", 6000)
 _MOST_AXES = 24
 _MOST_DIRECTIONS = 8
 _MOST_LINEAR_COLUMNS = 150
 _NEGLIGIBLE_SCALE = 0.01
+_FINE_VARIANCE = 20.0
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,18 @@ class Prior:
     def factors(self) -> tuple[Factor, ...]:
         """The factors of all the components."""
         return tuple(factor for component in self.components for factor in component.factors)
+
+    def bandwidth(self, role: str, rows: int) -> float:
+        """Return the highest frequency in a role that this many rows can resolve."""
+        frequencies = [0.0]
+        for component in self.components:
+            power = component.variance * self.signal_to_noise * self.information * rows
+            frequencies += [
+                factor.metric.scales.max() * (2 * np.log(power)) ** 0.5
+                for factor in component.factors
+                if factor.role == role and power > 1 and not isinstance(factor.kernel, Linear)
+            ]
+        return max(frequencies)
 
     def lengthscales(self, variables: Mapping[str, Variable]) -> dict[str, float]:
         """Return the shortest lengthscale of each column that matters, in the data's units."""
@@ -82,7 +95,7 @@ def learn_prior(
     the pilot rows to reveal.
     """
     search = _Search(pilot, variables, kernels, fixed, has_linear, targets, engine)
-    most = int(max(_REFINE_ROWS, 8 * table_rows**0.5))
+    most = int(max(_REFINE_ROWS, 6 * table_rows**0.5))
     starts = search.starts(summands)
     evidence = search.evidence(starts[0], _START_ROWS)
     model = min((evidence.minimise(start, P.get("s1",12)) for start in starts), key=lambda pair: pair[1])[0]
@@ -175,7 +188,7 @@ class _Search:
     def evidence(self, model: Model, rows: int) -> Evidence:
         """Set up the likelihood on the first pilot rows."""
         block = self.pilot.block.head(rows)
-        budget = int(np.clip(P.get("bud",1.8) * len(block) ** 0.5, 60, 400))
+        budget = int(np.clip(P.get("bud",1.6) * len(block) ** 0.5, 60, 400))
         centres = []
         for candidate in model:
             roles = {f.role for f in (*candidate.learned, *candidate.fixed)}
@@ -239,6 +252,15 @@ class _Search:
             Component((*map(_frozen, c.learned), *c.fixed), max(c.variance, floor) / total)
             for c in kernels
         )
+        if self.has_linear:
+            roles = {factor.role for factor in components[0].factors}
+            rivals = [
+                Component(own, component.variance)
+                for component in components
+                if (own := tuple(factor for factor in component.factors if factor.role in roles))
+            ]
+            finer = tuple(map(_finer, max(rivals, key=_variation).factors))
+            components += (Component(finer, _FINE_VARIANCE * floor / total),)
         linear = tuple(
             ColumnTerm(role, width, max(variances.get(role, 0.1 / width), floor / 10) / total)
             for role in self.kernels
@@ -250,6 +272,18 @@ class _Search:
 
 from scalekc.kernels.formulas import Gaussian
 _GAUSSIAN = Gaussian()
+
+
+def _variation(component: Component) -> float:
+    """Return roughly how much of a component's variance is not constant over the data."""
+    reach = sum(np.square(factor.metric.matrix).sum() for factor in component.factors)
+    return component.variance * reach / (1 + reach)
+
+
+def _finer(factor: Factor) -> Factor:
+    """Shorten the lengthscales, for detail that only more rows can show."""
+    stretch = max(3.0, 1.5 / np.linalg.norm(factor.metric.matrix))
+    return replace(factor, metric=replace(factor.metric, matrix=stretch * factor.metric.matrix))
 
 
 def _frozen(factor: Learned) -> Factor:

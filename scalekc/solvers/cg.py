@@ -102,7 +102,7 @@ class _System:
         self.ridge = self.problem.engine.put(self.problem.features.norm())
         self.ridge *= self.problem.penalty
         gram += self.ridge
-        self.factor, self.jitter = factorise(gram)
+        self.factor, self.jitter = factorise(gram, self.problem.damping)
         self.start = self.factor.solve_host(moment)
 
     def penalty_times(self, vectors: Host) -> Host:
@@ -126,24 +126,18 @@ class _System:
                 break
         return solution
 
-    def rounding_energy(self, coefficients: Host) -> Host:
-        """Estimate the error that float32 tiles would leave in the solution.
-
-        Two sets of rows tell the error that they share from that which averages out.
-        """
-        errors = []
-        for half in (slice(0, None, 2), slice(1, None, 2)):
-            rows = self.small[half][:: len(self.small) // 1500 + 1]
-            rows = rows.reweighted(rows.weights)
-            single, double = (
-                self.problem.residual_block(coefficients, dtype, True, rows)[0]
-                for dtype in ("float32", "float64")
-            )
-            errors.append(single - double)
-        first, second = errors
-        shared = np.abs(_dot(first, self.factor.solve_host(second)))
-        scattered = _dot(first - second, self.factor.solve_host(first - second))
-        return shared + scattered * len(rows) / (2 * self.table.rows)
+    def rounding_energy(self, probe: Block, coefficients: Host) -> tuple[Host, Host]:
+        """Return the error that float32 tiles would leave in the solution, and the noise."""
+        problem, engine = self.problem, self.problem.engine
+        single, _ = problem.residual_block(coefficients, "float32", True, probe)
+        double, noise = problem.residual_block(coefficients, "float64", True, probe)
+        # Rounded arithmetic averages out over the rows. Rounded centres do not.
+        scattered = _dot(single - double, self.factor.solve_host(single - double))
+        values, vectors = engine.put_values(probe.values), engine.put(coefficients)
+        rounded = engine.matrix(problem.features.matrix(values, engine, "float32").panels)
+        shift = rounded.times(vectors) - problem.features.matrix(values, engine).times(vectors)
+        shared = probe.weights @ np.square(to_host(shift))
+        return shared + scattered * len(probe) / self.table.rows, noise
 
 
 def solve_cg(
@@ -157,10 +151,10 @@ def solve_cg(
     system = _System(problem, small, table)
     coefficients, precondition = system.start, system.factor.solve_host
 
-    probe = large[:: len(large) // 1000 + 1]
-    noise = problem.residual_block(coefficients, "float64", True, probe.reweighted(probe.weights))[1]
-    allowed = options.tolerance * size / table.rows
-    if (system.rounding_energy(coefficients) > _ROUNDING_SHARE * allowed * noise).any():
+    probe = large[:: len(large) // 500 + 1]
+    single = coefficients.astype(np.float32).astype(float)
+    rounding, noise = system.rounding_energy(probe.reweighted(probe.weights), single)
+    if (rounding > _ROUNDING_SHARE * options.tolerance * noise * size / table.rows).any():
         system.dtype = "float64"
 
     if len(large) > 3 * len(small):

@@ -52,6 +52,7 @@ def solve(
     columns: int,
     sample: Callable[[], ImportanceSample],
     solver: str | ConjugateGradient,
+    tolerance: float,
 ) -> Solution:
     """Solve with the given solver or, for ``"auto"``, the cheaper one."""
     size = problem.features.size
@@ -61,5 +62,5 @@ def solve(
         solver = "direct" if is_cheap or is_short else "cg"
     if solver == "direct":
         return solve_direct(problem, table)
-    options = solver if isinstance(solver, ConjugateGradient) else ConjugateGradient()
+    options = solver if isinstance(solver, ConjugateGradient) else ConjugateGradient(tolerance)
     return solve_cg(problem, table, sample(), options)

@@ -8,5 +8,5 @@ def solve_direct(problem: Problem, table: Table) -> Solution:
     """Solve the normal equations in float64."""
     gram, moment = problem.normal_equations(table)
     gram += problem.engine.put(problem.penalty * problem.features.norm())
-    factor, jitter = factorise(gram)
+    factor, jitter = factorise(gram, problem.damping)
     return Solution(factor.solve_host(moment), "direct", jitter=jitter)

@@ -16,6 +16,8 @@ from scalekc.features.base import FeatureMap
 Target = Callable[[Values], Array]
 """Maps a block's values to its (rows, outputs) targets, on the same device."""
 
+_SINGLE_PRECISION_JITTER = 3e-14
+
 
 @dataclass(frozen=True)
 class Solution:
@@ -40,7 +42,12 @@ class Solution:
 class Problem:
     """Minimise the weighted mean of ‖target − Nα‖², plus ``penalty`` times the kernel norm.
 
-    ``extend``, if given, derives further roles from a block's values.
+    Attributes
+    ----------
+    extend
+        If given, it derives further roles from a block's values.
+    damping
+        The most jitter that may be added to keep the coefficients small enough for float32 tiles.
     """
 
     features: FeatureMap
@@ -48,6 +55,7 @@ class Problem:
     penalty: float
     engine: Engine
     extend: Callable[[Values, Engine], Values] | None = None
+    damping: float = 0.0
 
     def _place(self, block: Block) -> Block:
         block = self.engine.place(block)
@@ -85,9 +93,10 @@ class Problem:
         return to_host(moment), to_host(block.weights @ (residuals * residuals))
 
 
-def factorise(matrix: Array) -> tuple[Cholesky, float]:
+def factorise(matrix: Array, damping: float = 0.0) -> tuple[Cholesky, float]:
     """Factorise normal equations, with the least diagonal jitter that hides their rounding."""
-    jitter = np.finfo(float).eps * float(namespace(matrix).linalg.trace(matrix))
+    trace = float(namespace(matrix).linalg.trace(matrix))
+    jitter = max(np.finfo(float).eps * trace, min(damping, _SINGLE_PRECISION_JITTER * trace))
     for _ in range(8):
         try:
             return Cholesky(matrix, jitter), jitter
