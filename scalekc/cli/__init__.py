@@ -1,1 +1,36 @@
-def main(): pass
+"""The ``scalekc`` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from scalekc import __version__
+from scalekc.cli import demo, simulate
+from scalekc.errors import InputError, ScalekcError
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    parser = argparse.ArgumentParser("scalekc", description="Kernel causal inference at scale.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for command in (demo, simulate):
+        subparser = commands.add_parser(
+            command.__name__.rpartition(".")[2],
+            help=command.__doc__,
+            description=command.__doc__,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
+        command.add_arguments(subparser)
+        subparser.set_defaults(run=command.run)
+    options = parser.parse_args(arguments)
+    try:
+        options.run(options)
+    except ScalekcError as error:
+        print(f"scalekc: {error}", file=sys.stderr)
+        return BAD_INPUT if isinstance(error, InputError) else FAILED
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    return 0

@@ -112,7 +112,9 @@ def prepare(
         found = raw.sum(denser, "sampling the complete rows")
     if variables is None:
         variables = {
-            role: Variable(tuple(found["columns"][n].codec(role in schema.treatments) for n in names))
+            role: Variable(
+                tuple(found["columns"][n].codec(role in schema.treatments) for n in names)
+            )
             for role, names in schema.roles.items()
         }
     width = sum(variable.width for variable in variables.values())

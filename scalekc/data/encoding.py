@@ -47,7 +47,9 @@ class Numbers:
         if is_category(column):
             column = self.labels_as_numbers(self.name, column)
         if column.shape[1] != len(self.mean):
-            raise InputError(f"{self.name!r} needs {len(self.mean)} columns, not {column.shape[1]}.")
+            raise InputError(
+                f"{self.name!r} needs {len(self.mean)} columns, not {column.shape[1]}."
+            )
         keep = self.varies
         out[...] = column if keep.all() else column[:, keep]
         out -= self.mean[keep]

@@ -9,7 +9,14 @@ import numpy as np
 import pandas as pd
 
 from scalekc.arrays import Host
-from scalekc.data.columns import Column, Columns, check_levels, is_category, missing_rows, MAX_LEVELS
+from scalekc.data.columns import (
+    MAX_LEVELS,
+    Column,
+    Columns,
+    check_levels,
+    is_category,
+    missing_rows,
+)
 from scalekc.data.encoding import Categories, Numbers
 from scalekc.data.hashing import Purpose, uniform
 from scalekc.errors import InputError
@@ -27,7 +34,9 @@ class RawBlock:
         if keep.all():
             return self
         at = np.flatnonzero(keep)
-        return type(self)({name: column[at] for name, column in self.columns.items()}, self.rows[at])
+        return type(self)(
+            {name: column[at] for name, column in self.columns.items()}, self.rows[at]
+        )
 
     def weights(self, name: str | None) -> Host:
         """Return the named weights, or ones."""
@@ -120,7 +129,9 @@ class Levels:
         """Measure one block."""
         totals = np.bincount(column.codes, weights, len(column.categories))
         seen = np.flatnonzero(totals)
-        return cls(name, Counter(dict(zip(column.categories[seen].tolist(), totals[seen], strict=True))))
+        return cls(
+            name, Counter(dict(zip(column.categories[seen].tolist(), totals[seen], strict=True)))
+        )
 
     def __post_init__(self) -> None:
         if len(self.weights) > MAX_LEVELS:

@@ -62,6 +62,8 @@ def _open_path(path: str, names: list[str], fill_absent: bool) -> list[Part]:
         return group_parts(open_group(path), names, fill_absent)
     if not filesystem.exists(location):
         raise InputError(f"There is no file or folder at {path!r}.")
+    if location.lower().endswith((".csv", ".tsv", ".txt")):
+        raise InputError(f"{path!r} is text. Read it into a data frame, and pass that.")
     from scalekc.data.parquet import parquet_parts
 
     return parquet_parts(filesystem, location, names)

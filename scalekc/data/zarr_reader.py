@@ -43,7 +43,11 @@ def group_parts(group: Any, names: list[str], fill_absent: bool) -> list[Part]:
         import xarray
 
         dataset = xarray.open_zarr(
-            group.store, group=group.path, chunks=None, consolidated=False, create_default_indexes=False
+            group.store,
+            group=group.path,
+            chunks=None,
+            consolidated=False,
+            create_default_indexes=False,
         )
         decoded = {name: dataset[name].variable for name in encoded}
     return array_parts(arrays, fill_absent, decoded)
@@ -94,7 +98,9 @@ def _read_rows(name: str, array: Any, start: int, stop: int) -> Any:
 
 def _refuse_lost_chunks(name: str, array: Any) -> None:
     shape = array.shards or array.chunks
-    grid = product(*(range(math.ceil(n / size)) for n, size in zip(array.shape, shape, strict=True)))
+    grid = product(
+        *(range(math.ceil(n / size)) for n, size in zip(array.shape, shape, strict=True))
+    )
     prefix = f"{array.path}/" if array.path else ""
     keys = set(collect_aiterator(array.store.list_prefix(prefix)))
     written = {at: prefix + array.metadata.encode_chunk_key(at) in keys for at in grid}
@@ -103,7 +109,9 @@ def _refuse_lost_chunks(name: str, array: Any) -> None:
         if COMPLETE in array.attrs:
             raise InputError(f"Array {name!r} has lost the chunk with {rows}. Write it again.")
         siblings = [other for other in written if written[other] and other[1:] == at[1:]]
-        if any(_is_continuous(array, other, shape) for other in siblings[:: len(siblings) // 4 + 1]):
+        if any(
+            _is_continuous(array, other, shape) for other in siblings[:: len(siblings) // 4 + 1]
+        ):
             raise InputError(
                 f"Array {name!r} has no chunk for {rows}, which suggests an unfinished write. If "
                 f"those rows really are all {array.fill_value}, pass absent_chunks='fill'."
@@ -113,5 +121,7 @@ def _refuse_lost_chunks(name: str, array: Any) -> None:
 def _is_continuous(array: Any, at: tuple[int, ...], shape: tuple[int, ...]) -> bool:
     if array.dtype.kind not in "iufmM":
         return False
-    values = array[tuple(slice(i * size, (i + 1) * size) for i, size in zip(at, shape, strict=True))]
+    values = array[
+        tuple(slice(i * size, (i + 1) * size) for i, size in zip(at, shape, strict=True))
+    ]
     return len(pd.unique(values.ravel())) > min(_MAX_DISCRETE_VALUES, max(2, values.size // 2))

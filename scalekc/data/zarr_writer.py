@@ -17,12 +17,19 @@ from scalekc.data.zarr_reader import COMPLETE
 from scalekc.errors import InputError, ScalekcError
 
 
+def require_writable(destination: Path) -> None:
+    """Refuse to replace anything, or to write where it cannot be done."""
+    if destination.exists():
+        raise InputError(f"{str(destination)!r} exists already. Remove it or choose another name.")
+    if not (destination.parent.is_dir() and os.access(destination.parent, os.W_OK)):
+        raise InputError(f"{str(destination.parent)!r} is not a folder that can be written to.")
+
+
 @contextmanager
 def staged(destination: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a path to write to, which becomes ``destination`` only if all goes well."""
     destination = Path(destination)
-    if destination.exists():
-        raise InputError(f"{str(destination)!r} exists already. Remove it or choose another name.")
+    require_writable(destination)
     try:
         with tempfile.TemporaryDirectory(dir=destination.parent, prefix=".partial-") as folder:
             yield Path(folder) / "new"

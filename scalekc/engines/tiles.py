@@ -142,7 +142,9 @@ class TiledMatrix:
         """Return ``N.T @ W @ N`` and ``N.T @ W @ targets``."""
         roots = self._xp.sqrt(weights)[:, None]
         gram = moment = None
-        for rows, tiles in self._tiles(max(self._tile_rows, _GRAM_TILE_ENTRIES // self.width, 2048)):
+        for rows, tiles in self._tiles(
+            max(self._tile_rows, _GRAM_TILE_ENTRIES // self.width, 2048)
+        ):
             tile = cast(join_columns(tiles), "float64")
             if len(tiles) == 1 and self.panels[0][0].right is None:
                 tile = self._xp.asarray(tile, copy=True)  # it is a view of the block itself

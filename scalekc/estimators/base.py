@@ -23,6 +23,7 @@ from scalekc.regression.given import fixed_factors, kernels_by_role
 from scalekc.regression.growth import Growth
 from scalekc.regression.relevance import relevance
 from scalekc.regression.ridge import Fitter, Regression, Task, role_target
+from scalekc.regression.search import Family
 from scalekc.resources import memory_budget
 from scalekc.solvers.choice import check_solver, require_memory
 
@@ -51,12 +52,16 @@ class Estimator(BaseEstimator):
     def _session(self) -> Session:
         """Check the options, before any data are read."""
         check_solver(self.solver)
-        if self.penalty is not None and not (isinstance(self.penalty, Real) and 0 < self.penalty < np.inf):
+        if self.penalty is not None and not (
+            isinstance(self.penalty, Real) and 0 < self.penalty < np.inf
+        ):
             raise InputError(f"penalty must be a positive number or None, not {self.penalty!r}.")
         if not isinstance(self.random_state, Integral) or self.random_state < 0:
             raise InputError(f"random_state must be a whole number, not {self.random_state!r}.")
         if not isinstance(self.features, Nystrom | RandomFourier | None):
-            raise InputError(f"features must be Nystrom() or RandomFourier(), not {self.features!r}.")
+            raise InputError(
+                f"features must be Nystrom() or RandomFourier(), not {self.features!r}."
+            )
         memory = memory_budget(self.memory_limit)
         if self.features is not None and (count := self.features.count) is not None:
             if not isinstance(count, Integral) or count < 1:
@@ -73,7 +78,10 @@ class Estimator(BaseEstimator):
         return Fitter(prepare(parts, schema, session), engine, self.solver)
 
     def _task(
-        self, variables: Mapping[str, Variable], roles: Sequence[str], summands: Sequence[Sequence[str]]
+        self,
+        variables: Mapping[str, Variable],
+        roles: Sequence[str],
+        summands: Sequence[Sequence[str]],
     ) -> Task:
         """Describe the regression of the outcome on some roles, leaving out constant ones."""
         inputs = {role: variables[role] for role in roles}
@@ -85,8 +93,10 @@ class Estimator(BaseEstimator):
         features = self.features or Nystrom()
         given = getattr(features, "centers", None)
         centres = None if given is None else encode_points(given, inputs, "centers")
-        summands = [summand for summand in kept if summand]
-        return Task(kernels, summands, role_target(OUTCOME), features, centres, self.penalty, fixed)
+        family = Family(kernels, [summand for summand in kept if summand], fixed)
+        if fixed or centres:
+            family = Family(kernels, [list(kernels)], fixed, is_plain=True)
+        return Task(family, role_target(OUTCOME), features, centres, self.penalty)
 
     def _require_fitted(self) -> None:
         if not hasattr(self, "diagnostics_"):

@@ -115,12 +115,16 @@ def _check_roles(given: Mapping[str, Names | None]) -> dict[str, list[str]]:
 def _check_data(fitter: Fitter) -> None:
     dataset = fitter.dataset
     if dataset.table.rows < FEWEST_ROWS:
-        raise InputError(f"The table has {dataset.table.rows} usable rows; {FEWEST_ROWS} are needed.")
+        raise InputError(
+            f"The table has {dataset.table.rows} usable rows; {FEWEST_ROWS} are needed."
+        )
     if len(dataset.variables[OUTCOME].labels) > 1:
         raise InputError("outcome must be a single column. Fit one model for each.")
     for role in (TREATMENT, OUTCOME):
         for codec in dataset.variables[role].codecs:
             if not len(codec.sources):
-                raise InputError(f"The {role} {codec.name!r} is constant, so there is no effect to estimate.")
+                raise InputError(
+                    f"The {role} {codec.name!r} is constant, so there is no effect to estimate."
+                )
     if dataset.is_clustered and len(set(dataset.sample.groups.tolist())) < 3:
         raise InputError("groups must mark at least three clusters.")

@@ -10,8 +10,8 @@ from scalekc.errors import InputError
 from scalekc.estimators.base import OUTCOME, diagnose
 from scalekc.estimators.causal import CausalEstimator, Names
 from scalekc.inference.answer import Answer, Support, describe_point
-from scalekc.inference.summary import summarise
 from scalekc.inference.effect import Effect
+from scalekc.inference.summary import summarise
 from scalekc.regression.adjustment import Adjustment, average, effective_rows
 from scalekc.regression.propensity import TREATMENT
 from scalekc.regression.ridge import Fitter
@@ -171,7 +171,9 @@ class DoseResponse(CausalEstimator):
         reference, name = self._baseline(baseline, len(encoded))
         (features, support), (base, base_support) = self._at(encoded), self._at(reference)
         answer = self._answer(features - base, support.weakest(base_support))
-        return self._effect(answer, frame, f"change in mean {self._outcome.name} from {name}", level)
+        return self._effect(
+            answer, frame, f"change in mean {self._outcome.name} from {name}", level
+        )
 
     def summary(self) -> str:
         """Describe the fit in a few lines.
@@ -196,7 +198,14 @@ class DoseResponse(CausalEstimator):
         fit, scale = self.adjustment_.corrected, float(self._outcome.scale[0])
         theta = average(fit, treatment, fit.background)
         unresolved = self.adjustment_.growth.unresolved
-        return Answer(theta.value * scale, theta.influence * scale, fit.buckets, support, scale / unit, unresolved)
+        return Answer(
+            theta.value * scale,
+            theta.influence * scale,
+            fit.buckets,
+            support,
+            scale / unit,
+            unresolved,
+        )
 
     def _doses(self, doses: Any) -> tuple[Host, pd.DataFrame]:
         self._require_fitted()
@@ -215,18 +224,25 @@ class DoseResponse(CausalEstimator):
     def _step(self, along: str | None) -> tuple[Host, float, str]:
         """Return a small encoded step in one column, twice its raw length, and the column."""
         variable = self.variables_[TREATMENT]
-        numeric = {variable.labels[variable.sources[at]]: at for at in np.flatnonzero(~variable.is_indicator)}
+        numeric = {
+            variable.labels[variable.sources[at]]: at
+            for at in np.flatnonzero(~variable.is_indicator)
+        }
         if not numeric:
             raise InputError("A discrete treatment has no slope. Use contrast.")
         if along is None and len(numeric) == 1:
             (along,) = numeric
         if along not in numeric:
-            raise InputError(f"Pass along= one of the treatment's numeric columns, {list(numeric)}.")
+            raise InputError(
+                f"Pass along= one of the treatment's numeric columns, {list(numeric)}."
+            )
         step = _STEP * (np.arange(variable.width) == numeric[along])
         return step, 2 * _STEP * variable.units[numeric[along]], along
 
     def _effect(self, answer: Answer, doses: pd.DataFrame, label: str, level: float) -> Effect:
         overlap, observed = self.adjustment_.overlap, None
         if doses.shape[1] == 1:
-            observed = pd.Series(overlap.weights, self.variables_[TREATMENT].decode(overlap.doses).iloc[:, 0])
+            observed = pd.Series(
+                overlap.weights, self.variables_[TREATMENT].decode(overlap.doses).iloc[:, 0]
+            )
         return answer.effect({"dose": doses}, label, level, observed)

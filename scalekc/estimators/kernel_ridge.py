@@ -92,7 +92,11 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
         else:
             X, y = self._validate(X, y, multi_output=True, y_numeric=True, ensure_min_samples=2)
         data = {INPUTS: X, "y": y, "weights": weights}
-        schema = Schema({INPUTS: [INPUTS], OUTCOME: ["y"]}, [OUTCOME], weights=None if weights is None else "weights")
+        schema = Schema(
+            {INPUTS: [INPUTS], OUTCOME: ["y"]},
+            [OUTCOME],
+            weights=None if weights is None else "weights",
+        )
         fitter = self._fitter(data, schema)
         self.variables_, self.is_vector_ = fitter.dataset.variables, len(y.shape) == 1
         if not (self.variables_[INPUTS].width and self.variables_[OUTCOME].width):

@@ -82,7 +82,12 @@ class RandomFourier:
         return self.n_features
 
     def terms(
-        self, components: Sequence[Component], rows: Values, count: int, negligible: float, seed: int
+        self,
+        components: Sequence[Component],
+        rows: Values,
+        count: int,
+        negligible: float,
+        seed: int,
     ) -> tuple[Term, ...]:
         """Build about ``count`` features for the components, given shuffled rows of the data."""
         generator = np.random.default_rng(seed)

@@ -120,7 +120,12 @@ class Nystrom:
         return len(next(iter(self.centers.values())) if is_mapping else self.centers)
 
     def terms(
-        self, components: Sequence[Component], rows: Values, count: int, negligible: float, seed: int
+        self,
+        components: Sequence[Component],
+        rows: Values,
+        count: int,
+        negligible: float,
+        seed: int,
     ) -> tuple[Term, ...]:
         """Build about ``count`` features for the components, from shuffled rows of the data."""
         if self.n_centers is not None and len(components) == 1:

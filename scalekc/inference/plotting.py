@@ -19,7 +19,9 @@ def literal(text: object) -> str:
 def plot_effect(effect: Effect, ax: Any = None) -> Any:
     """Draw a line if one numeric column varies, and otherwise a mark for each point."""
     if ax is None:
-        _, ax = require("matplotlib.pyplot", "plot").subplots(figsize=(7, 4.4), layout="constrained")
+        _, ax = require("matplotlib.pyplot", "plot").subplots(
+            figsize=(7, 4.4), layout="constrained"
+        )
     (points,) = effect.axes.values()
     varying = points.loc[:, points.nunique() > 1] if len(points) > 1 else points
     is_line = varying.shape[1] == 1 and varying.dtypes.iloc[0].kind in "fM" and len(points) > 2
@@ -53,12 +55,21 @@ def _line(ax: Any, effect: Effect, positions: Any) -> None:
             (effect.band_lower, effect.band_upper, 0.15, names[0]),
             (effect.lower, effect.upper, 0.3, names[1]),
         ):
-            ax.fill_between(at, low[order], high[order], where, color=colour, alpha=alpha, linewidth=0, label=name)
+            ax.fill_between(
+                at,
+                low[order],
+                high[order],
+                where,
+                color=colour,
+                alpha=alpha,
+                linewidth=0,
+                label=name,
+            )
         ax.plot(at, np.where(where, effect.estimate[order], np.nan), color=colour, label=names[2])
 
 
 def _histogram(ax: Any, observed: pd.Series) -> None:
-    limits, (bottom, top) = ax.get_xlim(), ax.get_ylim()
+    limits = ax.get_xlim()
     values = ax.xaxis.convert_units(observed.index.to_numpy())
     heights, edges = np.histogram(values, 40, limits, weights=observed.to_numpy())
     ax.stairs(
@@ -70,15 +81,31 @@ def _histogram(ax: Any, observed: pd.Series) -> None:
         label="observed doses",
         zorder=0,
     )
-    ax.set(xlim=limits, ylim=(bottom - 0.14 * (top - bottom), top))
+    ax.set_xlim(limits)
+    ax.margins(y=0.16)
 
 
 def _marks(ax: Any, effect: Effect, points: pd.DataFrame) -> None:
     at = np.arange(len(points))
     colours = np.where(effect.supported, "C0", _GREY)
     percent = f"{100 * effect.level:g}%"
-    ax.vlines(at, effect.band_lower, effect.band_upper, colours, linewidth=1, label=f"{percent} simultaneous")
-    ax.vlines(at, effect.lower, effect.upper, colours, linewidth=4, alpha=0.5, label=f"{percent} pointwise")
+    ax.vlines(
+        at,
+        effect.band_lower,
+        effect.band_upper,
+        colours,
+        linewidth=1,
+        label=f"{percent} simultaneous",
+    )
+    ax.vlines(
+        at,
+        effect.lower,
+        effect.upper,
+        colours,
+        linewidth=4,
+        alpha=0.5,
+        label=f"{percent} pointwise",
+    )
     ax.scatter(at, effect.estimate, color=colours, zorder=3)
     names = [
         ", ".join(f"{value:.4g}" if isinstance(value, float) else literal(value) for value in row)

@@ -25,7 +25,11 @@ class Text(str):
 def summarise(variables: Mapping[str, Variable], found: Mapping[str, Any]) -> str:
     """Return the rows used, the columns that mattered, the centres, convergence and overlap."""
     dropped = f", {found['dropped_rows']:,} dropped as incomplete" if found["dropped_rows"] else ""
-    notable = [f"{name} ({share:.0%})" if share >= 0.01 else f"{name} (<1%)" for name, share in found["relevance"].items() if share >= _NOTABLE_SHARE]
+    notable = [
+        f"{name} ({share:.0%})" if share >= 0.01 else f"{name} (<1%)"
+        for name, share in found["relevance"].items()
+        if share >= _NOTABLE_SHARE
+    ]
     more = f" and {len(notable) - _MOST_LISTED} more" if len(notable) > _MOST_LISTED else ""
     solver = "direct, exact"
     if found["solver"] != "direct":

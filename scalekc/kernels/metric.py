@@ -55,7 +55,9 @@ def _most_normal(ordered: Host, typical: float) -> tuple[float, float]:
     options = np.array(list(product(centres, typical * _SPREADS)))
     shifted = ordered[:: len(ordered) // 500 + 1] - options[:, :1]
     stretch = np.log(np.hypot(shifted, options[:, 1:])).mean(axis=1)
-    centre, spread = options[np.argmin(stretch + np.log(np.arcsinh(shifted / options[:, 1:]).std(axis=1)))]
+    centre, spread = options[
+        np.argmin(stretch + np.log(np.arcsinh(shifted / options[:, 1:]).std(axis=1)))
+    ]
     return centre, spread
 
 

@@ -14,9 +14,8 @@ from scalekc.regression.influence import Estimate
 from scalekc.regression.overlap import Overlap
 from scalekc.regression.propensity import TREATMENT, Propensity, treatment_task
 from scalekc.regression.ridge import Fitter, Regression, Task
-from scalekc.regression.search import P
 
-_UNDERSMOOTHING = P.get("us", 4.0)
+_UNDERSMOOTHING = 4.0
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class Adjustment:
         cls, fitter: Fitter, task: Task, background: Sequence[str], debias: bool
     ) -> tuple[Self, Regression]:
         """Tune, and then refit with more features until the curve settles."""
-        varying = [role for role in background if role in task.kernels]
+        varying = [role for role in background if role in task.family.kernels]
         dosing = [treatment_task(fitter, varying)] if varying else []
         prior, *dosing_priors = fitter.tune(task, *dosing)
         variable = fitter.dataset.variables[TREATMENT]

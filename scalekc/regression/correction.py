@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from scalekc.arrays import Cholesky, Host, to_host
+from scalekc.arrays import Host, to_host
 from scalekc.data.block import Block, Values
 from scalekc.data.table import Table
 from scalekc.engines.engine import Engine
@@ -25,14 +25,13 @@ from scalekc.regression.given import INDICATOR_SCALE
 from scalekc.regression.influence import BUCKETS, Estimate, by_bucket, centred, factor_sums
 from scalekc.regression.propensity import INDEX, TREATMENT, Propensity
 from scalekc.regression.ridge import Fitter, Regression
-from scalekc.regression.search import P
 from scalekc.solvers.problem import Problem, Target, factorise
 
-_LENGTHSCALE = P.get("l2", 1.5)
-_SMOOTH_VARIANCE = P.get("v2", 0.05)
+_LENGTHSCALE = 1.5
+_SMOOTH_VARIANCE = 0.025
 _MOST_SMOOTH = 200
-_ROUGH_UNDERSMOOTHING = P.get("ru", 16)
-_EXTRA_BANDWIDTH = P.get("eb", 1.5)
+_ROUGH_UNDERSMOOTHING = 16
+_EXTRA_BANDWIDTH = 2.0
 _CANDIDATES = 1200
 _VARIANCE_ROWS_PER_FEATURE = 16
 
@@ -78,16 +77,40 @@ class Corrected:
         count = prior.information * table.rows
         second = _correction_features(fitter, propensity, count)
         noise = fitter.residual_variance(first, target)
-        measure = _Measure(first, second, propensity, target, (*background, INDEX), engine, fitter.session.seed, first.precision(P.get('pr',1)*(noise / count) ** 0.5))
+        measure = _Measure(
+            first,
+            second,
+            propensity,
+            target,
+            (*background, INDEX),
+            engine,
+            fitter.session.seed,
+            first.precision((noise / count) ** 0.5),
+        )
         found = table.sum(measure, "correcting bias", 32 * BUCKETS * first.features.size)
-        weights, gram, moment = found["weights"], found["gram"], found["second"][:, 1:].sum(axis=0).T
-        second = _with_rough_variance(second, gram, moment, found["noise"].sum(), count, prior.bandwidth(TREATMENT, table.rows))
+        weights, gram, moment = (
+            found["weights"],
+            found["gram"],
+            found["second"][:, 1:].sum(axis=0).T,
+        )
+        second = _with_rough_variance(
+            second,
+            gram,
+            moment,
+            found["noise"].sum(),
+            count,
+            prior.bandwidth(TREATMENT, table.rows),
+        )
         ridge = second.norm() / count
         factor, _ = factorise(gram + ridge)
         inverse = factor.inverse()
 
-        first_influence, transfer, freedom = _first_stage(fitter, first, second, propensity, ridge, centred(found["first"], weights))
-        second_influence = centred(found["second"][:, 1:], weights) @ inverse - first_influence @ transfer
+        first_influence, transfer, freedom = _first_stage(
+            fitter, first, second, propensity, ridge, centred(found["first"], weights)
+        )
+        second_influence = (
+            centred(found["second"][:, 1:], weights) @ inverse - first_influence @ transfer
+        )
         change = factor.solve(moment).T
         if not debias:
             change, second_influence = 0 * change, 0 * second_influence
@@ -101,7 +124,16 @@ class Corrected:
         )
         weight_norm = inverse @ gram @ inverse / count
         mean = Estimate.mean(found["background"], weights)
-        return cls(first.features + second, propensity, coefficients, mean, inverse @ found["second"][:, 0].sum(axis=0), weight_norm, filled, found["noise"])
+        return cls(
+            first.features + second,
+            propensity,
+            coefficients,
+            mean,
+            inverse @ found["second"][:, 0].sum(axis=0),
+            weight_norm,
+            filled,
+            found["noise"],
+        )
 
 
 @dataclass(frozen=True)
@@ -124,17 +156,32 @@ class _Measure:
         block = engine.place(block)
         weights, values = block.weights, self.propensity.extend(block.values, engine)
         fitted = engine.put(self.first.coefficients), self.target(values)
-        sums, residuals = first.matrix(values, engine, self.dtype).bucket_sums(weights, buckets, BUCKETS, fitted)
+        sums, residuals = first.matrix(values, engine, self.dtype).bucket_sums(
+            weights, buckets, BUCKETS, fitted
+        )
         sums = to_host(sums)
-        gram, second_sums = self.second.matrix(values, engine).bucket_gram(weights, buckets, BUCKETS, residuals)
-        average = partial(factor_sums, values=only(values, self.background), weights=weights, buckets=buckets, engine=engine)
+        gram, second_sums = self.second.matrix(values, engine).bucket_gram(
+            weights, buckets, BUCKETS, residuals
+        )
+        average = partial(
+            factor_sums,
+            values=only(values, self.background),
+            weights=weights,
+            buckets=buckets,
+            engine=engine,
+        )
         return {
             "weights": totals,
             "first": sums[:, 1:],
             "second": to_host(second_sums),
             "gram": to_host(gram),
             "noise": to_host(weights @ (residuals * residuals)),
-            "background": np.hstack([average(first, dtype=self.dtype, whole=sums[:, 0]), average(self.second, dtype="float64")]),
+            "background": np.hstack(
+                [
+                    average(first, dtype=self.dtype, whole=sums[:, 0]),
+                    average(self.second, dtype="float64"),
+                ]
+            ),
         }
 
 
@@ -143,16 +190,22 @@ def _correction_features(fitter: Fitter, propensity: Propensity, count: float) -
     engine, warp = fitter.engine, fitter.pilot.warps[TREATMENT]
     is_level = fitter.dataset.variables[TREATMENT].is_indicator
     rows = fitter.spread_rows(_CANDIDATES)
-    rows = {role: to_host(v) for role, v in propensity.extend(engine.put_values(rows), engine).items()}
+    rows = {
+        role: to_host(v) for role, v in propensity.extend(engine.put_values(rows), engine).items()
+    }
     everything = np.arange(len(is_level))
 
     def on_treatment(kernel: Gaussian | Matern, scales: Any) -> Factor:
-        return Factor(TREATMENT, kernel, Metric(everything, np.where(is_level, INDICATOR_SCALE, scales), warp))
+        return Factor(
+            TREATMENT, kernel, Metric(everything, np.where(is_level, INDICATOR_SCALE, scales), warp)
+        )
 
     on_index = Factor(INDEX, Gaussian(), Metric.isotropic(rows[INDEX].shape[1], 1 / _LENGTHSCALE))
     smooth = on_treatment(Gaussian(), 1 / (_LENGTHSCALE * propensity.spread)), on_index
     most = _MOST_SMOOTH + 6 * int(is_level.sum())
-    terms = [_pivoted(Component(smooth, _SMOOTH_VARIANCE), rows, most, 0.1 / (_SMOOTH_VARIANCE * count))]
+    terms = [
+        _pivoted(Component(smooth, _SMOOTH_VARIANCE), rows, most, 0.1 / (_SMOOTH_VARIANCE * count))
+    ]
     if not is_level.all():
         rough = Component((on_treatment(Matern(1.5), 1.0),))
         # Centres at quantiles resolve detail where the rows are. A few more cover the rest.
@@ -189,8 +242,9 @@ def _with_rough_variance(
     # A Matérn-3/2 term of unit lengthscale resolves frequencies up to (6 · variance · rows)^¼.
     floor = (_EXTRA_BANDWIDTH * bandwidth) ** 4 / (6 * count)
     variance = min(np.logspace(-1, 7, 17) / count, key=loss)
-    if P.get("v"): print("rough", variance*count,floor*count, features.size, rough.size)
-    return FeatureMap((smooth, replace(rough, variance=max(_ROUGH_UNDERSMOOTHING * variance, floor))))  # type: ignore[type-var]
+    return FeatureMap(
+        (smooth, replace(rough, variance=max(_ROUGH_UNDERSMOOTHING * variance, floor)))
+    )  # type: ignore[type-var]
 
 
 def _first_stage(
@@ -217,7 +271,11 @@ def _first_stage(
     inverse = to_host(factorise(penalised, first.damping)[0].inverse())
     factor, _ = factorise(gram[size:, size:] + ridge)
     transfer = factor.solve(cross.T).T
-    freedom = np.vdot(inverse, own) + np.vdot(factor.inverse(), gram[size:, size:]) - np.vdot(inverse @ cross, transfer)
+    freedom = (
+        np.vdot(inverse, own)
+        + np.vdot(factor.inverse(), gram[size:, size:])
+        - np.vdot(inverse @ cross, transfer)
+    )
     return scores @ inverse, transfer, float(freedom)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from scalekc.arrays import Host
 from scalekc.data.block import Block
-from scalekc.data.encoding import Categories, Variable
+from scalekc.data.encoding import Variable
 from scalekc.regression.propensity import TREATMENT
 
 _CENTRAL = (0.05, 0.95)

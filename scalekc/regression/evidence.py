@@ -25,7 +25,9 @@ _MIXING_STEP = 0.2
 
 @dataclass(frozen=True)
 class Learned:
-    """A factor under search. Its coordinates are ``[x[columns] * scales[groups], x @ mixing]``.
+    """A factor under search.
+
+    Its coordinates are ``[x[columns] * scales[groups], x[mixed] @ mixing]``.
 
     Attributes
     ----------
@@ -39,6 +41,7 @@ class Learned:
     columns: Host
     groups: Host
     scales: Host
+    mixed: Host
     mixing: Host
 
 
@@ -101,7 +104,9 @@ class _Summand:
         for factor in candidate.learned:
             values = block.values[factor.role][order]
             values = factor.warp(values) if factor.warp else values
-            self.inputs.append((engine.put(values[:, factor.columns]), engine.put(values)))
+            self.inputs.append(
+                tuple(engine.put(values[:, at]) for at in (factor.columns, factor.mixed))
+            )
 
     def forward(self, candidate: Candidate) -> Array:
         """Return the features, above the matrix of the kernel norm."""
@@ -191,7 +196,9 @@ class Evidence:
     def __call__(self, model: Model) -> tuple[float, Host]:
         """Return the loss and its gradient in the packed parameters."""
         rows, outputs = self._rows, self._targets.shape[1]
-        matrices = [s.forward(candidate) for s, candidate in zip(self._summands, model, strict=True)]
+        matrices = [
+            s.forward(candidate) for s, candidate in zip(self._summands, model, strict=True)
+        ]
         xp = namespace(self._targets)
         design = xp.concat([*(matrix[:rows, :] for matrix in matrices), self._targets], axis=1)
         design *= self._roots
@@ -224,17 +231,27 @@ class Evidence:
                 gradients += summand.backward(xp.concat([by_features, beside(design, by_norm)]))
         return loss / 2, np.concatenate(gradients)
 
-    def input_gradients(self, model: Model) -> list[list[Host]]:
-        """Return each summand's gradient at each row, in each learned factor's coordinates."""
+    def gradients(self, model: Model, role: str, width: int) -> tuple[Host, Host]:
+        """Return the fit's gradient in a role's columns at each row, and their largest scales."""
         self(model)
-        start, gradients = 0, []
+        outputs = min(self.coefficients.shape[1], 4)
+        gradients, scales = np.zeros((outputs, self._rows, width)), np.zeros(width)
+        start = 0
         for summand, candidate in zip(self._summands, model, strict=True):
             matrix = summand.forward(candidate)
             at = slice(start, start := start + matrix.shape[1])
-            outputs = self.coefficients[at].T[:4] if summand.learned else []
-            each = [summand.point_gradients(matrix * beside(matrix, o), False) for o in outputs]
-            gradients.append([np.vstack([to_host(g) for g in by]) for by in zip(*each, strict=True)])
-        return gradients
+            for position, factor in enumerate(candidate.learned):
+                if factor.role != role:
+                    continue
+                own = factor.scales[factor.groups]
+                scales[factor.columns] = np.maximum(
+                    scales[factor.columns], own * min(1, candidate.variance)
+                )
+                for output in range(outputs):
+                    weighted = matrix * beside(matrix, self.coefficients[at, output])
+                    by_point = to_host(summand.point_gradients(weighted, False)[position])
+                    gradients[output][:, factor.columns] += by_point[: self._rows, : len(own)] * own
+        return gradients.reshape(-1, width), scales
 
     def minimise(self, model: Model, steps: int) -> tuple[Model, float]:
         """Take L-BFGS steps, with a prior that favours unused columns and modest variances."""
@@ -259,6 +276,12 @@ class Evidence:
             jac=True,
             method="L-BFGS-B",
             bounds=bounds,
-            options={"maxiter": steps, "maxfun": steps, "ftol": 0, "gtol": 0.05 / unit, "maxcor": 20},
+            options={
+                "maxiter": steps,
+                "maxfun": steps,
+                "ftol": 0,
+                "gtol": 0.05 / unit,
+                "maxcor": 20,
+            },
         )
         return _unpack(model, result.x), float(result.fun) * unit

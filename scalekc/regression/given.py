@@ -44,7 +44,11 @@ def fixed_factors(
             numeric, levels = (np.flatnonzero(variable.is_indicator == v) for v in (False, True))
             lengths = np.array([given[variable.labels[at]] for at in variable.sources[numeric]])
             fixed[role] = (
-                Factor(role, type(kernel)(**vars(kernel) | {"lengthscale": None}), Metric(numeric, variable.units[numeric] / lengths)),
+                Factor(
+                    role,
+                    type(kernel)(**vars(kernel) | {"lengthscale": None}),
+                    Metric(numeric, variable.units[numeric] / lengths),
+                ),
                 Factor(role, Gaussian(), Metric(levels, np.full(len(levels), INDICATOR_SCALE))),
             )
     return {role: tuple(f for f in found if len(f.metric.columns)) for role, found in fixed.items()}
@@ -60,7 +64,9 @@ def _numeric_labels(variable: Variable) -> list[str]:
 def _lengthscales(given: Any, labels: list[str]) -> dict[str, float]:
     try:
         if isinstance(given, Mapping):
-            given = [given.get(label, given.get(label.partition("[")[0], np.nan)) for label in labels]
+            given = [
+                given.get(label, given.get(label.partition("[")[0], np.nan)) for label in labels
+            ]
         values: Host = np.broadcast_to(np.asarray(given, float), len(labels))
     except (TypeError, ValueError):
         values = np.array([np.nan])

@@ -10,12 +10,11 @@ import numpy as np
 from scalekc.arrays import Host
 from scalekc.errors import ResolutionWarning
 from scalekc.regression.ridge import Fitter, Task
-from scalekc.regression.search import P
 from scalekc.solvers.choice import most_features, require_memory
 
 Fit = TypeVar("Fit")
 
-_SETTLED = P.get("settle", 0.3)
+_SETTLED = 0.3
 _EXTRA_FEATURES = 300
 
 
@@ -60,7 +59,7 @@ def grow(fitter: Fitter, task: Task, climb: Callable[[int], Rung[Fit]]) -> tuple
     require_memory(_EXTRA_FEATURES + 100, memory)
     affordable = most_features(memory) - _EXTRA_FEATURES
     ceiling = min(affordable, max(len(fitter.pilot.block), 200))
-    count = min(int(np.clip(P.get("m0", 20) * rows**0.22, 50, 1000)), ceiling // 2)
+    count = min(int(np.clip(20 * rows**0.22, 50, 1000)), ceiling // 2)
     rung = climb(count)
     counts = [rung.features]
     while True:
@@ -70,9 +69,8 @@ def grow(fitter: Fitter, task: Task, climb: Callable[[int], Rung[Fit]]) -> tuple
         counts.append(rung.features)
         change = np.square(rung.answers - before.answers)
         if rung.influence is not None:
-            change -= 2 * np.square(rung.influence - before.influence).sum(axis=0)
+            change -= 1.5 * np.square(rung.influence - before.influence).sum(axis=0)
         movement = max(0.0, float(np.mean(change / np.maximum(rung.errors, 1e-5) ** 2))) ** 0.5
-        if P.get("v"): print("move", counts, movement)
         if movement <= _SETTLED:
             return rung.fit, Growth(counts, "settled", movement)
         if count == ceiling >= rows * fitter.pilot.merged_share:

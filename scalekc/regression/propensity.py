@@ -12,8 +12,9 @@ from scalekc.data.table import Table
 from scalekc.engines.engine import Engine
 from scalekc.kernels.formulas import Gaussian
 from scalekc.kernels.metric import Warp
+from scalekc.regression.prior import Prior
 from scalekc.regression.ridge import Fitter, Regression, Task
-from scalekc.regression.search import Prior
+from scalekc.regression.search import Family
 
 TREATMENT, INDEX = "treatment", "index"
 
@@ -39,7 +40,7 @@ def treatment_task(fitter: Fitter, background: Sequence[str]) -> Task:
     """Return the regression of the treatment on the background roles."""
     mean, variance = fitter.dataset.variables[TREATMENT].moments
     target = TreatmentTarget(fitter.pilot.warps[TREATMENT], mean, np.sqrt(variance))
-    return Task({role: Gaussian() for role in background}, [background], target)
+    return Task(Family({role: Gaussian() for role in background}, [background], {}), target)
 
 
 @dataclass(frozen=True)
@@ -79,4 +80,6 @@ class Propensity:
         """Add the index to rows on the engine's device."""
         if self.regression is None:
             return values | {INDEX: next(iter(values.values()))[:, :0]}
-        return values | {INDEX: self.regression.predict(values, engine, self.regression.precision(0.003))}
+        return values | {
+            INDEX: self.regression.predict(values, engine, self.regression.precision(0.003))
+        }

@@ -1,6 +1,5 @@
 """Kernel ridge regression over a table, with everything that was left unsaid learned."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from operator import itemgetter
@@ -16,9 +15,9 @@ from scalekc.features.base import FeatureMap, Term, only
 from scalekc.features.fourier import RandomFourier
 from scalekc.features.nystrom import Nystrom, NystromTerm
 from scalekc.kernels.factor import Component, Factor
-from scalekc.kernels.formulas import Kernel
 from scalekc.regression.pilot import Pilot
-from scalekc.regression.search import Prior, learn_prior
+from scalekc.regression.prior import Prior
+from scalekc.regression.search import Family, Search
 from scalekc.resources import map_threads
 from scalekc.solvers.cg import ConjugateGradient, inner_rows
 from scalekc.solvers.choice import solve
@@ -49,7 +48,9 @@ class Regression:
 
     def precision(self, error: float) -> str:
         """Return the type of tiles whose rounding stays below ``error`` in predictions."""
-        rounding = np.finfo(np.float32).eps / 2 * np.linalg.norm(self.coefficients, axis=0).max(initial=0)
+        rounding = (
+            np.finfo(np.float32).eps / 2 * np.linalg.norm(self.coefficients, axis=0).max(initial=0)
+        )
         return "float32" if rounding < error else "float64"
 
 
@@ -59,23 +60,15 @@ class Task:
 
     Attributes
     ----------
-    kernels
-        The kernel of each input role.
-    summands
-        The roles of each product kernel in the sum.
     centres
         The user's own centres, encoded.
-    fixed
-        The factors of the roles whose kernel leaves nothing to learn.
     """
 
-    kernels: Mapping[str, Kernel]
-    summands: Sequence[Sequence[str]]
+    family: Family
     target: Target
     features: Nystrom | RandomFourier = field(default_factory=Nystrom)
     centres: Values | None = None
     penalty: float | None = None
-    fixed: Mapping[str, tuple[Factor, ...]] = field(default_factory=dict)
 
 
 def role_target(role: str) -> Target:
@@ -108,23 +101,22 @@ class Fitter:
         with self.session.progress.step("learning kernels", None):
             priors = map_threads(self._prior, tasks)
         self._emphasis += tuple(factor for prior in priors for factor in prior.factors)
-        self._inputs |= {role: None for task in tasks for role in task.kernels}
+        self._inputs |= {role: None for task in tasks for role in task.family.kernels}
         return priors
 
     def _prior(self, task: Task) -> Prior:
-        variables, fixed = self.dataset.variables, task.fixed
-        if task.penalty is not None and len(fixed) == len(task.kernels):
-            factors = tuple(factor for found in fixed.values() for factor in found)
-            return Prior((Component(factors),), (), np.nan, 1.0)
-        is_plain = bool(fixed or task.centres)
-        summands = [list(task.kernels)] if is_plain else task.summands
+        family, dataset = task.family, self.dataset
+        if task.penalty is not None and family.is_fixed:
+            return Prior((Component(sum(family.fixed.values(), ())),))
         targets = task.target(self.pilot.block.values)
-        rows = self.dataset.table.rows
-        return learn_prior(self.pilot, variables, task.kernels, fixed, summands, not is_plain, targets, rows, self.engine)
+        search = Search(self.pilot, dataset.variables, family, targets, self.engine)
+        return search.run(dataset.table.rows)
 
     def sample(self, features: int = 1) -> ImportanceSample:
         """Return a sample large enough to precondition this many features."""
-        size = partial(inner_rows, self.dataset.table.rows, columns=self.columns, memory=self.session.memory)
+        size = partial(
+            inner_rows, self.dataset.table.rows, columns=self.columns, memory=self.session.memory
+        )
         if self._sample is None or self._sample.size < size(features):
             leverage = Leverage.fit(self.dataset, self._emphasis, list(self._inputs))
             self._sample = ImportanceSample.draw(self.dataset, leverage, size(max(features, 2000)))
@@ -142,7 +134,9 @@ class Fitter:
         """Return some pilot rows and, from a larger table, as many of its unusual rows."""
         if self.dataset.is_in_sample:
             return self.pilot.block[:count].values
-        return Block.concatenate([self.pilot.block[: count // 2], self.sample().cut(count // 2)]).values
+        return Block.concatenate(
+            [self.pilot.block[: count // 2], self.sample().cut(count // 2)]
+        ).values
 
     def residual_variance(self, fit: Regression, target: Target) -> float:
         """Return the mean squared residual on some pilot rows."""
@@ -168,10 +162,18 @@ class Fitter:
         if task.centres is not None:
             terms: tuple[Term, ...] = (NystromTerm.at(prior.components[0], task.centres),)
         else:
-            rows = only(self.pilot.block.values, task.kernels)
+            rows = only(self.pilot.block.values, task.family.kernels)
             negligible = min(0.1 * penalty, 1e-6)
-            terms = task.features.terms(prior.components, rows, count, negligible, self.session.seed)
+            terms = task.features.terms(
+                prior.components + prior.fine, rows, count, negligible, self.session.seed
+            )
         features = FeatureMap(terms + prior.linear)
         sample = partial(self.sample, features.size)
         problem = Problem(features, task.target, penalty, self.engine, damping=damping)
-        return Regression(features, solve(problem, table, self.columns, sample, self.solver, tolerance), penalty, damping, prior)
+        return Regression(
+            features,
+            solve(problem, table, self.columns, sample, self.solver, tolerance),
+            penalty,
+            damping,
+            prior,
+        )

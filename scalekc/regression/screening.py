@@ -7,6 +7,8 @@ import numpy as np
 
 from scalekc.arrays import Cholesky, Host
 
+_MOST_CURVED = 4
+
 
 @dataclass(frozen=True)
 class Screen:
@@ -16,13 +18,12 @@ class Screen:
     ----------
     strength
         Each column's largest chi-square statistic, over what chance would give.
-    slopes, curvature
-        The average gradient and Hessian of the strongest output, estimated by moments.
+    directions
+        Unit columns: combinations of the inputs with a clear linear or quadratic signal.
     """
 
     strength: Host
-    slopes: Host
-    curvature: Host
+    directions: Host
 
     @classmethod
     def of(cls, inputs: Host, targets: Host, weights: Host, count: float) -> Self:
@@ -48,4 +49,13 @@ class Screen:
             variance = squares.T @ (squares * (weights * residual**2)[:, None]) + 1e-12
             quadratic = count * np.square(curvature) / variance
             strength = np.maximum(strength, quadratic.max(axis=1) / (2 * np.log(width**2 + 8)))
-        return cls(strength, slopes[:, leading[0]] / spread, curvature / np.outer(spread, spread))
+
+        # By chance alone, the curvature's eigenvalues spread to about this edge.
+        edge = 2 * (variance.mean() * width / count) ** 0.5
+        values, vectors = np.linalg.eigh(curvature)
+        order = np.argsort(-np.abs(values))[:_MOST_CURVED]
+        directions = vectors[:, order[np.abs(values[order]) > 1.3 * edge]]
+        # The cap asks for a signal spread over many columns, which single scales would miss.
+        if np.minimum(linear[:, leading[0]], 12).sum() > 3 * width:
+            directions = np.column_stack([slopes[:, leading[0]], directions])
+        return cls(strength, directions / np.linalg.norm(directions, axis=0))

@@ -1,301 +1,216 @@
-"""Learn a kernel: several starts on a few rows, a refinement on more, then a rotation."""
+"""Learn a kernel: two starts on a few rows, a refinement on more, then a rotation."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from scalekc.arrays import Host
+from scalekc.data.block import Block
 from scalekc.data.encoding import Variable
 from scalekc.engines.engine import Engine
-from scalekc.features.base import Term
-from scalekc.features.columns import ColumnTerm
 from scalekc.features.nystrom import NystromTerm, pivots
 from scalekc.kernels.factor import Component, Factor
-from scalekc.kernels.formulas import Kernel, Linear
+from scalekc.kernels.formulas import Gaussian, Kernel, Linear
 from scalekc.kernels.metric import Metric
 from scalekc.regression.evidence import Candidate, Evidence, Learned, Model
 from scalekc.regression.pilot import Pilot
+from scalekc.regression.prior import Prior, freeze
 from scalekc.regression.screening import Screen
 
-import os
-P = eval(os.environ.get("KC", "{}"))
-
-_START_ROWS = 2000
-_REFINE_ROWS = P.get("rows", 6000)
-_MOST_AXES = 24
+_START_ROWS, _START_STEPS = 2000, 12
+_REFINE_ROWS, _REFINE_STEPS = 6000, 25
+_FEW_COLUMNS, _MOST_COLUMNS = 24, 48
 _MOST_DIRECTIONS = 8
 _MOST_LINEAR_COLUMNS = 150
-_NEGLIGIBLE_SCALE = 0.01
-_FINE_VARIANCE = 20.0
+_ACTIVE_SHARE = 0.05
+# Fitted to noise alone, each entry of a linear map gains up to 1.5 in log-likelihood.
+_PRICE_OF_AN_ENTRY = 2.0
 
 
 @dataclass(frozen=True)
-class Prior:
-    """A learned kernel, whose variances sum to one.
+class Family:
+    """The kernels among which to search.
 
     Attributes
     ----------
-    signal_to_noise
-        The prior variance over the noise variance.
-    information
-        The independent rows that each row of the table is worth.
+    kernels
+        The kernel of each input role.
+    summands
+        The roles of each product kernel in the sum.
+    fixed
+        The factors of the roles whose kernel leaves nothing to learn.
+    is_plain
+        Whether to leave out the linear and fine terms that back up a learned kernel.
     """
 
-    components: tuple[Component, ...]
-    linear: tuple[Term, ...]
-    signal_to_noise: float
-    information: float
+    kernels: Mapping[str, Kernel]
+    summands: Sequence[Sequence[str]]
+    fixed: Mapping[str, tuple[Factor, ...]]
+    is_plain: bool = False
 
     @property
-    def factors(self) -> tuple[Factor, ...]:
-        """The factors of all the components."""
-        return tuple(factor for component in self.components for factor in component.factors)
-
-    def bandwidth(self, role: str, rows: int) -> float:
-        """Return the highest frequency in a role that this many rows can resolve."""
-        frequencies = [0.0]
-        for component in self.components:
-            power = component.variance * self.signal_to_noise * self.information * rows
-            frequencies += [
-                factor.metric.scales.max() * (2 * np.log(power)) ** 0.5
-                for factor in component.factors
-                if factor.role == role and power > 1 and not isinstance(factor.kernel, Linear)
-            ]
-        return max(frequencies)
-
-    def lengthscales(self, variables: Mapping[str, Variable]) -> dict[str, float]:
-        """Return the shortest lengthscale of each column that matters, in the data's units."""
-        shortest: dict[str, float] = {}
-        for component in self.components:
-            for factor in component.factors:
-                variable, at = variables[factor.role], factor.metric.columns
-                units = np.nan_to_num(variable.units[at], nan=1.0)
-                for source, unit, scale in zip(variable.sources[at], units, factor.metric.scales, strict=True):
-                    label = variable.labels[source]
-                    shortest[label] = min(shortest.get(label, np.inf), float(unit / scale))
-        return shortest
+    def is_fixed(self) -> bool:
+        """Whether only the penalty remains to be learned."""
+        return len(self.fixed) == len(self.kernels)
 
 
-def learn_prior(
-    pilot: Pilot,
-    variables: Mapping[str, Variable],
-    kernels: Mapping[str, Kernel],
-    fixed: Mapping[str, tuple[Factor, ...]],
-    summands: Sequence[Sequence[str]],
-    has_linear: bool,
-    targets: Host,
-    table_rows: int,
-    engine: Engine,
-) -> Prior:
-    """Learn a sum of product kernels, one for each list of roles in ``summands``.
+class Search:
+    """Maximises the marginal likelihood of targets on the pilot rows."""
 
-    ``has_linear`` adds a linear effect of every column, which catches confounders too weak for
-    the pilot rows to reveal.
-    """
-    search = _Search(pilot, variables, kernels, fixed, has_linear, targets, engine)
-    most = int(max(_REFINE_ROWS, 6 * table_rows**0.5))
-    starts = search.starts(summands)
-    evidence = search.evidence(starts[0], _START_ROWS)
-    model = min((evidence.minimise(start, P.get("s1",12)) for start in starts), key=lambda pair: pair[1])[0]
-    evidence = search.evidence(model, most)
-    model, loss = evidence.minimise(model, P.get("s2",25))
-    rotated = search.rotate(model, evidence)
-    if added := sum(_free_entries(f.mixing) for candidate in rotated for f in candidate.learned):
-        rotated, rotated_loss = evidence.minimise(rotated, P.get("s3",25))
-        if P.get("v"): print("rot", loss - rotated_loss, added)
-        if loss - rotated_loss > added:
-            model = rotated
-    if P.get("v"):
-        for c in model: print(c.variance, c.linear_role, [(f.role, f.scales.round(2), np.linalg.norm(f.mixing, axis=0).round(2)) for f in c.learned], evidence.noise)
-    return search.prior(model, min(most, len(pilot.block)))
+    def __init__(
+        self,
+        pilot: Pilot,
+        variables: Mapping[str, Variable],
+        family: Family,
+        targets: Host,
+        engine: Engine,
+    ) -> None:
+        self.pilot, self.variables, self.family = pilot, variables, family
+        self.targets, self.engine = targets, engine
+        roles, values = family.kernels, pilot.block.values
+        inputs = np.hstack([(pilot.warps[role] or np.asarray)(values[role]) for role in roles])
+        self.information = pilot.information(inputs, targets)
+        self.screen = Screen.of(
+            inputs, targets, pilot.block.weights, self.information * len(inputs)
+        )
+        stops = np.cumsum([variables[role].width for role in roles])
+        self.spans = {
+            role: slice(stop - variables[role].width, stop)
+            for role, stop in zip(roles, stops, strict=True)
+        }
+
+    def run(self, table_rows: int) -> Prior:
+        """Return the best kernel found. A larger table gets more rows to learn from."""
+        rows = min(int(max(_REFINE_ROWS, 6 * table_rows**0.5)), len(self.targets))
+        # One start trusts the screen. The other is rougher, and treats columns more alike.
+        starts = [self._start(0.7, 0.15), self._start(2.0, 0.7)]
+        model = starts[0]
+        if not self.family.is_fixed:
+            evidence = self._evidence(model, _START_ROWS)
+            tried = [evidence.minimise(start, _START_STEPS) for start in starts]
+            model = min(tried, key=lambda pair: pair[1])[0]
+        model, loss = self._evidence(model, rows).minimise(model, _REFINE_STEPS)
+        if rotated := self._rotated(model, rows):
+            rotated, rotated_loss = self._evidence(rotated, rows).minimise(rotated, _REFINE_STEPS)
+            entries = sum(_free_entries(f.mixing) for summand in rotated for f in summand.learned)
+            if loss - rotated_loss > _PRICE_OF_AN_ENTRY * entries:
+                model = rotated
+        widths = {role: self.variables[role].width for role in self.family.kernels}
+        return freeze(
+            model,
+            {} if self.family.is_plain else widths,
+            self.information * rows,
+            self.information * self.pilot.merged_share,
+        )
+
+    def _start(self, reach: float, doubt: float) -> Model:
+        family = self.family
+        model = []
+        for roles in family.summands:
+            is_interaction = len(roles) > 1 and len(family.summands) > 1
+            length = 0.4 * reach if is_interaction else reach
+            learned = [self._learned(r, length, doubt) for r in roles if r not in family.fixed]
+            fixed = [factor for role in roles for factor in family.fixed.get(role, ())]
+            model.append(Candidate(1.0 if is_interaction else 3.0, tuple(learned), tuple(fixed)))
+        for role in () if family.is_plain else family.kernels:
+            if (width := self.variables[role].width) <= _MOST_LINEAR_COLUMNS:
+                model.append(Candidate(0.1 / width, linear_role=role))
+        return tuple(model)
+
+    def _learned(self, role: str, reach: float, doubt: float) -> Learned:
+        """Start a factor with scales of length ``reach``, times ``doubt`` where no signal shows."""
+        variable, kernel = self.variables[role], self.family.kernels[role]
+        assert not isinstance(kernel, Linear)
+        strength = np.zeros(len(variable.labels))
+        np.maximum.at(strength, variable.sources, self.screen.strength[self.spans[role]])
+        kept = np.unique(variable.sources)
+        if len(kept) > _FEW_COLUMNS:
+            count = min((strength > 1).sum() + _FEW_COLUMNS // 2, _MOST_COLUMNS)
+            kept = np.sort(kept[np.argsort(-strength[kept], kind="stable")[:count]])
+        columns = np.flatnonzero(np.isin(variable.sources, kept))
+        scales = np.where(strength[kept] > 1, 1.0, doubt)
+        scales *= reach / max(np.linalg.norm(scales), doubt)
+        groups = np.searchsorted(kept, variable.sources[columns])
+        warp = self.pilot.warps[role]
+        return Learned(role, kernel, warp, columns, groups, scales, columns[:0], np.zeros((0, 0)))
+
+    def _evidence(self, model: Model, rows: int) -> Evidence:
+        block = self.pilot.block.head(rows)
+        budget = int(np.clip(1.6 * len(block) ** 0.5, 50, 400))
+        budget *= 4 if self.family.is_fixed else 1
+        centres = []
+        for candidate in model:
+            roles = sorted({factor.role for factor in (*candidate.learned, *candidate.fixed)})
+            is_interaction = len(roles) > 1 and len(self.family.summands) > 1
+            centres.append(self._centres(block, roles, budget // 2 if is_interaction else budget))
+        count = self.information * len(block)
+        return Evidence(model, block, self.targets[:rows], centres, count, self.engine)
+
+    def _centres(self, block: Block, roles: list[str], budget: int) -> Host:
+        if not roles:
+            return np.zeros(0, int)
+        columns = sum(len(set(self.variables[role].sources)) for role in roles)
+        if columns == 1:
+            budget = max(budget // 4, 16, min(self.variables[roles[0]].width, budget))
+        # Pivoting under a short lengthscale skips repeats and spreads the centres evenly.
+        scale = (budget / 6 if columns == 1 else 3) / columns**0.5
+        factors = tuple(
+            Factor(
+                r, Gaussian(), Metric.isotropic(self.variables[r].width, scale, self.pilot.warps[r])
+            )
+            for r in roles
+        )
+        pool = block[: max(2 * budget, 300) if columns <= 2 else budget + budget // 4].values
+        return pivots(NystromTerm.at(Component(factors), pool).norm())[0][:budget]
+
+    def _rotated(self, model: Model, rows: int) -> Model | None:
+        """Give the main factor a linear map, along the directions in which the fit varies most."""
+        widest = [
+            (len(candidate.learned) == 1, len(factor.scales), -at, position)
+            for at, candidate in enumerate(model)
+            for position, factor in enumerate(candidate.learned)
+            if len(factor.scales) > 1
+        ]
+        if not widest:
+            return None
+        _, _, at, position = max(widest)
+        candidate = model[-at]
+        factor, width = (
+            candidate.learned[position],
+            self.variables[candidate.learned[position].role].width,
+        )
+        # An interaction may have taken over the role's own effect, so every summand counts.
+        gradients, scales = self._evidence(model, min(rows, _START_ROWS)).gradients(
+            model, factor.role, width
+        )
+        strength = np.sqrt(np.mean(np.square(gradients), axis=0))
+        mixed = np.flatnonzero(strength > _ACTIVE_SHARE * strength.max())
+        screened = self.screen.directions[self.spans[factor.role]]
+        screened = screened[:, np.square(np.delete(screened, mixed, axis=0)).sum(axis=0) > 0.15]
+        if len(mixed) < 2 and not screened.size:
+            return None
+
+        energy, directions = np.linalg.eigh(gradients[:, mixed].T @ gradients[:, mixed])
+        rank = int((energy > 0.01 * energy[-1]).sum())
+        mixing = np.zeros((width, rank))
+        mixing[mixed] = directions[:, ::-1][:, :rank] * np.maximum(scales[mixed, None], 0.1)
+        if screened.size:
+            mixed, mixing = np.arange(width), np.hstack([0.5 * screened, mixing[:, :2]])
+        affordable = max(1, screened.shape[1], int(self.information * rows / (15 * len(mixed))))
+        mixing = mixing[mixed, : min(_MOST_DIRECTIONS, affordable)]
+        shrink = 0.3 if mixing.shape[1] >= min(3, rank) else 0.7
+        learned = list(candidate.learned)
+        learned[position] = replace(
+            factor,
+            scales=np.maximum(shrink * factor.scales, 2e-3),
+            mixed=mixed,
+            mixing=mixing * (1 - shrink**2) ** 0.5,
+        )
+        rotated = replace(candidate, learned=tuple(learned), variance=max(candidate.variance, 3.0))
+        return tuple(rotated if other is candidate else other for other in model)
 
 
 def _free_entries(mixing: Host) -> int:
     width, rank = mixing.shape
     return width * rank - rank * (rank - 1) // 2
-
-
-class _Search:
-    def __init__(
-        self,
-        pilot: Pilot,
-        variables: Mapping[str, Variable],
-        kernels: Mapping[str, Kernel],
-        fixed: Mapping[str, tuple[Factor, ...]],
-        has_linear: bool,
-        targets: Host,
-        engine: Engine,
-    ) -> None:
-        self.pilot, self.variables, self.kernels = pilot, variables, kernels
-        self.has_linear, self.targets, self.engine = has_linear, targets, engine
-        self.fixed = fixed
-        values = pilot.block.values
-        inputs = np.hstack([(pilot.warps[role] or np.asarray)(values[role]) for role in kernels])
-        self.information = pilot.information(inputs, targets)
-        count = self.information * len(inputs)
-        self.screen = Screen.of(inputs, targets, pilot.block.weights, count)
-        stops = np.cumsum([variables[role].width for role in kernels])
-        self.spans = {
-            role: slice(stop - variables[role].width, stop)
-            for role, stop in zip(kernels, stops, strict=True)
-        }
-
-    def starts(self, summands: Sequence[Sequence[str]]) -> list[Model]:
-        """Return a start that trusts the screen, and a rougher one that treats columns alike."""
-        linear = tuple(
-            Candidate(0.1 / self.variables[role].width, linear_role=role)
-            for role in self.kernels
-            if self.has_linear and self.variables[role].width <= _MOST_LINEAR_COLUMNS
-        )
-        if all(role in self.fixed for role in self.kernels):
-            return [tuple(self._candidate(roles, 1, 1, False) for roles in summands)]
-        return [
-            tuple(
-                self._candidate(roles, reach, doubt, len(roles) > 1 and len(summands) > 1)
-                for roles in summands
-            )
-            + linear
-            for reach, doubt in ((0.7, 0.15), (2.0, 0.7))
-        ]
-
-    def _candidate(
-        self, roles: Sequence[str], reach: float, doubt: float, is_interaction: bool
-    ) -> Candidate:
-        reach *= 0.4 if is_interaction else 1
-        return Candidate(
-            1.0 if is_interaction else 3.0,
-            tuple(self._learned(role, reach, doubt) for role in roles if role not in self.fixed),
-            tuple(factor for role in roles for factor in self.fixed.get(role, ())),
-        )
-
-    def _learned(self, role: str, reach: float, doubt: float) -> Learned:
-        variable, kernel = self.variables[role], self.kernels[role]
-        assert not isinstance(kernel, Linear)
-        strength = np.zeros(len(variable.labels))
-        np.maximum.at(strength, variable.sources, self.screen.strength[self.spans[role]])
-        ranked = np.argsort(-strength, kind="stable")
-        kept = ranked[np.isin(ranked, variable.sources)]
-        kept = np.sort(kept[: np.clip((strength > 1).sum() + 8, _MOST_AXES // 2, 2 * _MOST_AXES)] if len(kept) > _MOST_AXES else kept)
-        columns = np.flatnonzero(np.isin(variable.sources, kept))
-        scales = np.where(strength[kept] > 1, 1.0, doubt)
-        scales *= reach / max(np.linalg.norm(scales), doubt)
-        groups = np.searchsorted(kept, variable.sources[columns])
-        no_mixing = np.zeros((variable.width, 0))
-        return Learned(role, kernel, self.pilot.warps[role], columns, groups, scales, no_mixing)
-
-    def evidence(self, model: Model, rows: int) -> Evidence:
-        """Set up the likelihood on the first pilot rows."""
-        block = self.pilot.block.head(rows)
-        budget = int(np.clip(P.get("bud",1.6) * len(block) ** 0.5, 60, 400))
-        centres = []
-        for candidate in model:
-            roles = {f.role for f in (*candidate.learned, *candidate.fixed)}
-            is_interaction = len(roles) > 1 and sum(not c.linear_role for c in model) > 1
-            centres.append(self._centres(block, roles, budget // 2 if is_interaction else budget))
-        count = self.information * len(block)
-        return Evidence(model, block, self.targets[:rows], centres, count, self.engine)
-
-    def _centres(self, block: Any, roles: set[str], budget: int) -> Host:
-        if not roles:
-            return np.zeros(0, int)
-        width = sum(len(set(self.variables[role].sources)) for role in roles)
-        if width == 1:
-            budget = max(budget // 6, 14, *(self.variables[role].width for role in roles))
-        # Pivoting under a short lengthscale skips repeats and spreads the centres evenly.
-        factors = tuple(
-            Factor(
-                role,
-                type(self.kernels[role])() if False else _GAUSSIAN,
-                Metric.isotropic(self.variables[role].width, 2 / width**0.5, self.pilot.warps[role]),
-            )
-            for role in sorted(roles)
-        )
-        pool = block[: max(budget, 300) if width <= 2 else budget + budget // 4].values
-        return pivots(NystromTerm.at(Component(factors), pool).norm())[0][:budget]
-
-    def rotate(self, model: Model, evidence: Evidence) -> Model:
-        """Add the directions in which the widest factor's summand varies most."""
-        options = [
-            (len(candidate.learned) == 1, len(factor.scales), at, position)
-            for at, candidate in enumerate(model)
-            for position, factor in enumerate(candidate.learned)
-            if len(factor.scales) > 1
-        ]
-        if not options:
-            return model
-        _, _, at, position = max(options)
-        factor = model[at].learned[position]
-        gradients = evidence.input_gradients(model)[at][position]
-        energy, directions = np.linalg.eigh(gradients.T @ gradients)
-        numeric = ~self.variables[factor.role].is_indicator
-        affordable = max(1, int(self.information * len(self.targets) / (15 * len(numeric))))
-        rank = min(_MOST_DIRECTIONS, affordable, max(1, int((energy > 0.01 * energy[-1]).sum())))
-        mixing = np.zeros((len(numeric), rank))
-        mixing[factor.columns] = directions[:, -rank:] * factor.scales[factor.groups, None]
-        shrink = 0.3 if rank > 2 else 0.7
-        learned = list(model[at].learned)
-        learned[position] = replace(
-            factor, scales=np.maximum(shrink * factor.scales, 1e-3), mixing=mixing * (1 - shrink**2) ** 0.5
-        )
-        return (*model[:at], replace(model[at], learned=tuple(learned)), *model[at + 1 :])
-
-    def prior(self, model: Model, rows: int) -> Prior:
-        """Freeze the search's result."""
-        kernels = [candidate for candidate in model if candidate.linear_role is None]
-        # What the pilot rows could not have detected is left possible.
-        floor = 1 / (self.information * rows)
-        variances = {c.linear_role: c.variance for c in model}
-        total = sum(max(candidate.variance, floor) for candidate in kernels)
-        components = tuple(
-            Component((*map(_frozen, c.learned), *c.fixed), max(c.variance, floor) / total)
-            for c in kernels
-        )
-        if self.has_linear:
-            roles = {factor.role for factor in components[0].factors}
-            rivals = [
-                Component(own, component.variance)
-                for component in components
-                if (own := tuple(factor for factor in component.factors if factor.role in roles))
-            ]
-            finer = tuple(map(_finer, max(rivals, key=_variation).factors))
-            components += (Component(finer, _FINE_VARIANCE * floor / total),)
-        linear = tuple(
-            ColumnTerm(role, width, max(variances.get(role, 0.1 / width), floor / 10) / total)
-            for role in self.kernels
-            if self.has_linear and (width := self.variables[role].width)
-        )
-        share = self.information * self.pilot.merged_share
-        return Prior(components, linear, total, share)
-
-
-from scalekc.kernels.formulas import Gaussian
-_GAUSSIAN = Gaussian()
-
-
-def _variation(component: Component) -> float:
-    """Return roughly how much of a component's variance is not constant over the data."""
-    reach = sum(np.square(factor.metric.matrix).sum() for factor in component.factors)
-    return component.variance * reach / (1 + reach)
-
-
-def _finer(factor: Factor) -> Factor:
-    """Shorten the lengthscales, for detail that only more rows can show."""
-    stretch = max(3.0, 1.5 / np.linalg.norm(factor.metric.matrix))
-    return replace(factor, metric=replace(factor.metric, matrix=stretch * factor.metric.matrix))
-
-
-def _frozen(factor: Learned) -> Factor:
-    """Express a learned factor in as few coordinates as its metric needs."""
-    axes = np.zeros(len(factor.mixing))
-    axes[factor.columns] = factor.scales[factor.groups]
-    lengths = np.hypot(axes, np.linalg.norm(factor.mixing, axis=1))
-    columns = np.flatnonzero(lengths >= _NEGLIGIBLE_SCALE * min(1.0, lengths.max()) / 3)
-    matrix = axes[columns]
-    if factor.mixing.size:
-        whole = np.hstack([np.diag(matrix), factor.mixing[columns]])
-        directions, singular, _ = np.linalg.svd(whole, full_matrices=False)
-        matrix = (directions * singular)[:, singular >= _NEGLIGIBLE_SCALE * min(1.0, singular[0])]
-        matrix *= np.sign(matrix[np.abs(matrix).argmax(axis=0), np.arange(matrix.shape[1])])
-    return Factor(factor.role, factor.kernel, Metric(columns, matrix, factor.warp))

@@ -19,7 +19,9 @@ def _nonlinear(generator: np.random.Generator, rows: int) -> dict[str, Any]:
     return {"a": a, "x": x, "y": y}
 
 
-def _colangelo_lee(generator: np.random.Generator, rows: int, binary: bool = False) -> dict[str, Any]:
+def _colangelo_lee(
+    generator: np.random.Generator, rows: int, binary: bool = False
+) -> dict[str, Any]:
     innovations = generator.normal(size=(rows, 101))
     x = (innovations[:, :-1] + innovations[:, 1:]) / np.sqrt(2)
     index = x @ np.arange(1, 101) ** -2.0

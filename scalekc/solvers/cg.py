@@ -180,7 +180,9 @@ def solve_cg(
             # The preconditioner has proved accurate, so its next step needs no pass to check it.
             change, excess = change + step, 2 * contraction * excess
         if excess <= options.tolerance:
-            return Solution(coefficients + change, "cg", passes, excess, system.dtype, system.jitter)
+            return Solution(
+                coefficients + change, "cg", passes, excess, system.dtype, system.jitter
+            )
         if passes >= options.max_passes or not np.isfinite(excess):
             break
     raise NotConvergedError(

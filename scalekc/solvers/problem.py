@@ -59,7 +59,9 @@ class Problem:
 
     def _place(self, block: Block) -> Block:
         block = self.engine.place(block)
-        return replace(block, values=self.extend(block.values, self.engine)) if self.extend else block
+        return (
+            replace(block, values=self.extend(block.values, self.engine)) if self.extend else block
+        )
 
     def normal_equations(self, table: Table) -> tuple[Array, Host]:
         """Return NᵀWN, on the device, and NᵀWy."""

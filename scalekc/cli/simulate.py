@@ -1,0 +1,42 @@
+"""Write a design with a known causal answer to a Zarr store."""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from scalekc.cli.arguments import add_size_and_seed
+from scalekc.data.progress import Progress
+from scalekc.data.zarr_writer import write_store
+from scalekc.errors import InputError
+from scalekc.simulate import DESIGNS, Design
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
+    parser.add_argument("design", choices=DESIGNS, metavar="DESIGN", help="one of those below")
+    parser.add_argument("store", type=Path, metavar="STORE", help="the Zarr store to create")
+    add_size_and_seed(parser)
+    parser.epilog = "designs:\n" + "\n".join(f"  {n:22}{d.summary}" for n, d in DESIGNS.items())
+
+
+def run(options: argparse.Namespace) -> None:
+    """Write the store, and say which column plays which role."""
+    design = DESIGNS[options.design]
+    write_design(design, options.store, options.rows, options.seed)
+    roles = ", ".join(f"{role}={names!r}" for role, names in design.roles.items())
+    print(f"Wrote {options.rows:,} rows to {options.store}. Roles: {roles}")
+
+
+def write_design(design: Design, store: Path, rows: int, seed: int) -> None:
+    """Generate and write one block at a time."""
+    if not rows:
+        raise InputError("--rows must be at least 1.")
+    with Progress(None).step("simulating", rows) as advance:
+
+        def blocks() -> Iterator[dict[str, Any]]:
+            for block in design.blocks(rows, seed):
+                yield block
+                advance(len(next(iter(block.values()))))
+
+        write_store(store, blocks())

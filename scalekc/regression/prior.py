@@ -1,0 +1,128 @@
+"""A learned kernel, ready to be turned into features."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from scalekc.data.encoding import Variable
+from scalekc.features.base import Term
+from scalekc.features.columns import ColumnTerm
+from scalekc.kernels.factor import Component, Factor
+from scalekc.kernels.formulas import Linear
+from scalekc.kernels.metric import Metric
+from scalekc.regression.evidence import Learned, Model
+
+_NEGLIGIBLE_SCALE = 0.01
+# Each fine component's lengthscale divisor, and its variance in units of the detection limit.
+_FINE_COMPONENTS = ((3.0, 20.0), (9.0, 20.0))
+
+
+@dataclass(frozen=True)
+class Prior:
+    """A sum of kernels whose variances add up to about one.
+
+    Attributes
+    ----------
+    signal_to_noise
+        The prior variance over the noise variance.
+    information
+        The independent rows that each row of the table is worth.
+    """
+
+    components: tuple[Component, ...]
+    linear: tuple[Term, ...] = ()
+    fine: tuple[Component, ...] = ()
+    signal_to_noise: float = 1.0
+    information: float = 1.0
+
+    @property
+    def factors(self) -> tuple[Factor, ...]:
+        """The factors of all the components."""
+        return tuple(factor for component in self.components for factor in component.factors)
+
+    def bandwidth(self, role: str, rows: int) -> float:
+        """Return the highest frequency in a role's numeric columns that these rows resolve."""
+        frequencies = [0.0]
+        for component in self.components:
+            power = component.variance * self.signal_to_noise * self.information * rows
+            frequencies += [
+                factor.metric.scales.max() * (2 * np.log(power)) ** 0.5
+                for factor in component.factors
+                if factor.role == role and power > 1 and not isinstance(factor.kernel, Linear)
+            ]
+        return max(frequencies)
+
+    def lengthscales(self, variables: Mapping[str, Variable]) -> dict[str, float]:
+        """Return the shortest lengthscale of each column in a kernel, in the data's units."""
+        shortest: dict[str, float] = {}
+        for factor in self.factors:
+            variable, at = variables[factor.role], factor.metric.columns
+            lengths = np.nan_to_num(variable.units[at], nan=1.0) / np.maximum(
+                factor.metric.scales, 1e-12
+            )
+            for source, length in zip(variable.sources[at], lengths.tolist(), strict=True):
+                label = variable.labels[source]
+                shortest[label] = min(shortest.get(label, np.inf), length)
+        return shortest
+
+
+def freeze(model: Model, backed: Mapping[str, int], rows: float, information: float) -> Prior:
+    """Freeze a search's result, leaving possible whatever its ``rows`` could not have detected.
+
+    ``backed`` gives the width of each role that gets a linear term. If there are any, the kernel
+    also gets fine components, to which features go once the learned ones are exhausted.
+    """
+    kernels = [candidate for candidate in model if candidate.linear_role is None]
+    variances = np.maximum([candidate.variance for candidate in kernels], 1 / rows)
+    total = float(variances.sum())
+    components = tuple(
+        Component((*map(_frozen, candidate.learned), *candidate.fixed), variance / total)
+        for candidate, variance in zip(kernels, variances, strict=True)
+    )
+    learned = {candidate.linear_role: candidate.variance for candidate in model}
+    linear = tuple(
+        ColumnTerm(role, width, max(learned.get(role, 0.1 / width), 0.1 / rows) / total)
+        for role, width in backed.items()
+    )
+    roles = {factor.role for factor in components[0].factors}
+    rivals = [
+        Component(own, component.variance)
+        for component in components
+        if (own := tuple(factor for factor in component.factors if factor.role in roles))
+    ]
+    fine = tuple(
+        Component(
+            tuple(_finer(f, divisor) for f in max(rivals, key=_variation).factors), v / rows / total
+        )
+        for divisor, v in (_FINE_COMPONENTS if backed else ())
+    )
+    return Prior(components, linear, fine, total, information)
+
+
+def _variation(component: Component) -> float:
+    """Return roughly how much of a component's variance is not constant over the data."""
+    reach = sum(np.square(factor.metric.matrix).sum() for factor in component.factors)
+    return component.variance * reach / (1 + reach)
+
+
+def _finer(factor: Factor, divisor: float) -> Factor:
+    matrix = factor.metric.matrix * divisor * max(1.0, 0.5 / np.linalg.norm(factor.metric.matrix))
+    return replace(factor, metric=replace(factor.metric, matrix=matrix))
+
+
+def _frozen(factor: Learned) -> Factor:
+    """Express a learned factor in as few coordinates as its metric needs."""
+    columns = np.union1d(factor.columns, factor.mixed)
+    whole = np.zeros((len(columns), len(factor.columns) + factor.mixing.shape[1]))
+    axes = np.arange(len(factor.columns))
+    whole[np.searchsorted(columns, factor.columns), axes] = factor.scales[factor.groups]
+    whole[np.searchsorted(columns, factor.mixed), len(axes) :] = factor.mixing
+    lengths = np.linalg.norm(whole, axis=1)
+    kept = lengths >= _NEGLIGIBLE_SCALE * min(1.0, lengths.max()) / 3
+    matrix = lengths[kept]
+    if factor.mixing.size:
+        directions, singular, _ = np.linalg.svd(whole[kept], full_matrices=False)
+        matrix = (directions * singular)[:, singular >= _NEGLIGIBLE_SCALE * min(1.0, singular[0])]
+        matrix *= np.sign(matrix[np.abs(matrix).argmax(axis=0), np.arange(matrix.shape[1])])
+    return Factor(factor.role, factor.kernel, Metric(columns[kept], matrix, factor.warp))
