@@ -40,10 +40,10 @@ def to_host(array: Array) -> Host:
     return np.from_dlpack(array.to_device(namespace(array).Device("CPU_DEVICE")))
 
 
-def take_columns(matrix: Array, columns: Host) -> Array:
-    """Select columns. The result is column-major, like an encoded block."""
-    xp = namespace(matrix)
-    return xp.take(matrix.T, beside(matrix, columns, xp.int64), axis=0).T
+def take(array: Array, positions: Host, axis: int) -> Array:
+    """Select along an axis, into a row-major array."""
+    xp = namespace(array)
+    return xp.take(array, beside(array, positions, xp.int64), axis=axis)
 
 
 def join_columns(matrices: list[Array]) -> Array:
@@ -57,8 +57,11 @@ def add_to_diagonal(matrix: Array, amount: float) -> Array:
         shifted = matrix.copy()
         shifted.flat[:: len(matrix) + 1] += amount
         return shifted
-    identity = namespace(matrix).eye(matrix.shape[0], device=array_api_compat.device(matrix))
-    return matrix + amount * identity
+    return matrix + amount * _identity(matrix)
+
+
+def _identity(matrix: Array) -> Array:
+    return namespace(matrix).eye(matrix.shape[0], dtype=matrix.dtype, device=matrix.device)
 
 
 class Cholesky:
@@ -105,4 +108,4 @@ class Cholesky:
         if isinstance(self.lower, np.ndarray):
             half = np.tril(scipy.linalg.lapack.dpotri(self.lower, lower=True)[0])
             return half + np.tril(half, -1).T
-        return self.solve(beside(self.lower, np.eye(self.lower.shape[0])))
+        return self.solve(_identity(self.lower))

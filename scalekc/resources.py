@@ -1,10 +1,12 @@
 """The memory and threads that this process may use."""
 
 import os
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ import psutil
 from dask.utils import parse_bytes
 from threadpoolctl import ThreadpoolController
 
-from scalekc.errors import InputError
+from scalekc.errors import InputError, UnavailableError
 
 DEFAULT_MEMORY_SHARE = 0.6
 
@@ -49,9 +51,35 @@ def cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
 
 
 def _slurm_limits() -> Iterator[int]:
-    for name, count in (("SLURM_MEM_PER_NODE", 1), ("SLURM_MEM_PER_CPU", thread_count())):
+    for name, copies in (("SLURM_MEM_PER_NODE", 1), ("SLURM_MEM_PER_CPU", thread_count())):
         if mebibytes := int(os.environ.get(name, 0)):
-            yield mebibytes * count * 2**20
+            yield mebibytes * copies * 2**20
+
+
+def node_cache(name: str, exclusive: bool = False) -> Path:
+    """Return a folder for compiled code that is local to the node and private to the user.
+
+    An ``exclusive`` folder is also locked for the life of this process, and reused after it.
+    """
+    import fcntl
+
+    root = Path(tempfile.gettempdir()) / f"scalekc-{os.getuid()}"
+    root.mkdir(mode=0o700, exist_ok=True)
+    status = root.lstat()
+    if status.st_uid != os.getuid() or status.st_mode & 0o022:
+        raise UnavailableError(f"Others can write to {root}. Remove it, or set TMPDIR.")
+    for slot in count():
+        folder = root / f"{name}-{slot}"
+        folder.mkdir(exist_ok=True)
+        if not exclusive:
+            break
+        handle = os.open(folder, os.O_RDONLY)
+        try:
+            fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            break
+        except BlockingIOError:
+            os.close(handle)
+    return folder
 
 
 @cache
@@ -59,9 +87,9 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def blas_threads(count: int) -> AbstractContextManager[Any]:
+def blas_threads(threads: int) -> AbstractContextManager[Any]:
     """Limit this process's BLAS threads from now on or, in a ``with`` statement, until its end."""
-    return _thread_pools().limit(limits=count, user_api="blas")
+    return _thread_pools().limit(limits=threads, user_api="blas")
 
 
 def map_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:

@@ -36,7 +36,7 @@ def run(options: argparse.Namespace) -> None:
         started = time.perf_counter()
         model = DoseResponse(**design.roles, progress=True).fit(store)
         seconds = time.perf_counter() - started
-        naive_model = DoseResponse(**design.roles | {"covariates": None}).fit(store)
+        naive_model = DoseResponse(model.treatment, model.outcome, None).fit(store)
 
     effect, naive = model.curve(design.grid), naive_model.curve(design.grid).estimate
     frame = pd.DataFrame({"dose": design.grid, "truth": design.truth(design.grid)}).assign(

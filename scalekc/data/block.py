@@ -6,7 +6,7 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
-from scalekc.arrays import Array, Host
+from scalekc.arrays import Array, Host, take
 
 Values: TypeAlias = dict[str, Array]
 """For each role, a (rows, width) matrix of encoded columns."""
@@ -39,9 +39,11 @@ class Block:
     def __getitem__(self, index: slice | Host) -> Self:
         if isinstance(index, slice):
             values = {role: matrix[index] for role, matrix in self.values.items()}
+            weights = self.weights[index]
         else:  # plain indexing would lose the column-major layout
-            values = {role: matrix.T.take(index, axis=1).T for role, matrix in self.values.items()}
-        return type(self)(values, self.weights[index], self.rows[index], self.groups[index])
+            values = {role: take(m.T, index, 1).T for role, m in self.values.items()}
+            weights = take(self.weights, index, 0)
+        return type(self)(values, weights, self.rows[index], self.groups[index])
 
     def reweighted(self, weights: Host) -> Self:
         """Return the rows with other weights, scaled to sum to one."""

@@ -28,7 +28,7 @@ def as_column(name: str, raw: Any) -> Column:
     if array_api_compat.is_cupy_array(raw):
         raw = to_host(raw)
     if isinstance(raw, np.ma.MaskedArray):
-        raw = np.where(raw.mask, np.nan if raw.dtype.kind in "iuf" else None, raw.data)
+        raw = np.ma.filled(raw.astype(float if raw.dtype.kind in "iuf" else object), np.nan)
     if not isinstance(raw, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
         raw = np.asarray(raw, dtype=object if isinstance(raw, list | tuple) else None)
         if raw.ndim == 0:

@@ -11,7 +11,7 @@ import pandas as pd
 from scalekc.data.block import Block
 from scalekc.data.columns import as_column, is_category
 from scalekc.data.encoding import Variable
-from scalekc.data.parts import BLOCK_ROWS, Part
+from scalekc.data.parts import BLOCK_ROWS, Part, load
 from scalekc.data.scan import INCOMPLETE, RawBlock, scan_block
 from scalekc.data.scheduler import Scheduler
 from scalekc.data.table import Session, Table
@@ -64,6 +64,11 @@ class Dataset:
     sample: Block
     dropped: int
     is_clustered: bool
+
+    @property
+    def width(self) -> int:
+        """The number of encoded columns."""
+        return sum(variable.width for variable in self.variables.values())
 
     @property
     def is_in_sample(self) -> bool:
@@ -132,7 +137,8 @@ def prepare(
     return Dataset(table, variables, sample, dropped, schema.groups is not None)
 
 
-def _raw_blocks(names: list[str], most: int, start: int, data: Any) -> Iterator[RawBlock]:
+def _raw_blocks(names: list[str], most: int, start: int, content: Any) -> Iterator[RawBlock]:
+    data = load(content)
     columns = {name: as_column(name, data[name]) for name in names}
     rows = len(columns[names[0]])
     step = -(-rows // max(1, round(rows / most)))

@@ -1,6 +1,5 @@
 """A part is a run of rows that one task can load by itself."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -40,6 +39,6 @@ def consecutive_parts(lengths: list[int], contents: list[Any]) -> list[Part]:
     ]
 
 
-def load(content: Mapping[str, Any] | Callable[[], Any]) -> Any:
+def load(content: Any) -> Any:
     """Return the data of a part whose ``Delayed``, if any, has been computed."""
     return content() if callable(content) else content

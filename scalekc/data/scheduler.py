@@ -12,12 +12,12 @@ import numpy as np
 from dask.callbacks import Callback
 from dask.delayed import Delayed
 
-from scalekc.data.parts import Part, load
+from scalekc.data.parts import Part
 from scalekc.errors import ScalekcError
 from scalekc.resources import blas_threads, thread_count
 
 Work = Callable[[int, Any], Any]
-"""Maps the first row number and the data of a part to a summable result."""
+"""Maps the first row number and the content of a part to a summable result."""
 
 FAN_IN = 8
 _PARTS_PER_TASK = 16
@@ -63,7 +63,7 @@ def total(results: Iterable[Any]) -> Any:
 def _run_task(work: Work, on_worker: bool, starts: Sequence[int], *contents: Any) -> Any:
     if on_worker:
         blas_threads(1)  # a worker without a nanny starts with one for every core
-    return total(work(at, load(data)) for at, data in zip(starts, contents, strict=True))
+    return total(work(at, data) for at, data in zip(starts, contents, strict=True))
 
 
 def _opaque(value: Any) -> Delayed:

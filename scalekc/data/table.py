@@ -6,12 +6,13 @@ from functools import partial
 from typing import Any, Self
 
 from scalekc.data.block import Block
-from scalekc.data.parts import Part, even_ranges
+from scalekc.data.parts import Part, even_ranges, load
 from scalekc.data.progress import Progress
-from scalekc.data.scheduler import Scheduler, total
+from scalekc.data.resident import ResidentReader, release
+from scalekc.data.scheduler import Scheduler, active_client, total
 
 Reader = Callable[[int, Any], Iterator[Any]]
-"""Splits the data of a part, given its first row number, into blocks."""
+"""Loads and splits the content of a part, given its first row number, into blocks."""
 
 
 @dataclass
@@ -26,6 +27,8 @@ class Session:
         The memory limit in bytes.
     passes
         The label of each pass made so far over the whole source.
+    resident
+        The tokens under which blocks are kept on devices.
     """
 
     threads: int
@@ -33,6 +36,14 @@ class Session:
     seed: int = 0
     progress: Progress = field(default_factory=Progress)
     passes: list[str] = field(default_factory=list)
+    resident: list[str] = field(default_factory=list)
+
+    def close(self) -> None:
+        """Free the blocks that were kept on devices."""
+        for token in self.resident:
+            release(token)
+            if client := active_client():
+                client.run(release, token)
 
 
 class Table:
@@ -44,6 +55,7 @@ class Table:
         self._scheduler = scheduler
         self._reader = reader
         self._is_source = is_source
+        self._kept: Self | None = None
         self.rows = rows
         self.session = session
 
@@ -57,6 +69,15 @@ class Table:
     def read_by(self, reader: Reader, rows: int) -> Self:
         """Return the same parts, split into blocks by another reader."""
         return type(self)(self._scheduler, reader, rows, self.session, self._is_source)
+
+    def kept(self, place: Callable[[Block], Block], capacity: Callable[[], float]) -> Self:
+        """Return the same blocks moved by ``place``, and kept until the session is closed."""
+        if self._kept is None:
+            reader = ResidentReader(self._reader, place, capacity)
+            self._kept = self.read_by(reader, self.rows)
+            if capacity():
+                self.session.resident.append(reader.token)
+        return self._kept
 
     def sum(self, function: Callable[[Any], Any], label: str, result_bytes: int = 0) -> Any:
         """Make one pass.
@@ -79,8 +100,8 @@ class Table:
             return self._scheduler.sum(work, advance, max_local_tasks)
 
 
-def _whole(start: int, block: Block) -> Iterator[Block]:
-    yield block
+def _whole(start: int, content: Any) -> Iterator[Block]:
+    yield load(content)
 
 
 def _sum_blocks(function: Callable[[Any], Any], reader: Reader, start: int, data: Any) -> Any:

@@ -1,24 +1,34 @@
-"""Where blocks live, and what evaluates them."""
+"""A device, and the way in which feature matrices are evaluated on it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
-
-import numpy as np
 
 from scalekc.arrays import Array
 from scalekc.data.block import Block, Values
+from scalekc.data.table import Table
+from scalekc.engines.devices import Device
+from scalekc.engines.keops import LazyMatrix, check_keops
 from scalekc.engines.tiles import TiledMatrix
 from scalekc.kernels.factor import Panel
 
 
 @dataclass(frozen=True)
 class Engine:
-    """Evaluates feature matrices with NumPy tiles. Subclasses choose another device."""
+    """Evaluates feature matrices."""
+
+    name: str = "tiles"
+    device: Device = field(default_factory=Device)
+
+    def check(self) -> None:
+        """Raise `UnavailableError` unless this engine works in this process."""
+        self.device.check()
+        if self.name == "keops":
+            check_keops(self.device)
 
     def put(self, array: Any) -> Array:
-        """Return a float64 array on this engine's device."""
-        return np.asarray(array, dtype=float)
+        """Return a float64 array on the device."""
+        return self.device.put(array)
 
     def put_values(self, values: Values) -> Values:
         """Move encoded rows to the device."""
@@ -28,6 +38,14 @@ class Engine:
         """Move a block to the device."""
         return replace(block, values=self.put_values(block.values), weights=self.put(block.weights))
 
+    def resident(self, table: Table) -> Table:
+        """Return a table whose blocks are on the device, and stay there while they fit."""
+        return table.kept(self.place, self.device.capacity)
+
     def matrix(self, panels: Sequence[Panel], dtype: str = "float64") -> TiledMatrix:
         """Return the feature matrix that the panels describe."""
-        return TiledMatrix(panels, dtype)
+        return (LazyMatrix if self.name == "keops" else TiledMatrix)(panels, dtype)
+
+
+HOST = Engine()
+"""NumPy tiles, which answer every query whatever the model was fitted on."""

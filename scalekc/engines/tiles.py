@@ -1,53 +1,18 @@
 """Evaluate a feature matrix a few hundred rows at a time, so that each tile stays in cache."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
-from typing import Any
 
 import array_api_compat
 import numpy as np
 
 from scalekc.arrays import Array, Host, beside, cast, join_columns, namespace
+from scalekc.engines.functions import apply
 from scalekc.kernels.factor import Inner, Panel
 
 _HOST_TILE_BYTES = 2_400_000
 _DEVICE_TILE_BYTES = 2**28
 _GRAM_TILE_ENTRIES = 4_000_000
-
-
-class Functions:
-    """Elementwise functions of an array library, in place where it allows that."""
-
-    def __init__(self, xp: Any) -> None:
-        self._xp = xp
-        self._in_place = xp is np
-
-    def exp2(self, values: Array) -> Array:
-        """Return two to the power of the values."""
-        return np.exp2(values, out=values) if self._in_place else self._xp.exp(values * math.log(2))
-
-    def clip(self, values: Array, low: float, high: float) -> Array:
-        """Limit the values."""
-        if self._in_place:
-            return values.clip(low, high, out=values)
-        return self._xp.clip(values, low, high)
-
-    def root(self, values: Array) -> Array:
-        """Return the square root, reading negative values as zero."""
-        values = self.clip(values, 0.0, math.inf)
-        return np.sqrt(values, out=values) if self._in_place else self._xp.sqrt(values)
-
-    def cos(self, values: Array) -> Array:
-        """Return the cosine."""
-        return np.cos(values, out=values) if self._in_place else self._xp.cos(values)
-
-
-@cache
-def functions_of(xp: Any) -> Functions:
-    """Return the elementwise functions of an array library."""
-    return Functions(xp)
 
 
 def evaluate(panel: Panel, rows: slice | None = None) -> Array:
@@ -56,18 +21,11 @@ def evaluate(panel: Panel, rows: slice | None = None) -> Array:
     for inner in panel:
         tile = inner.left if rows is None else inner.left[rows, :]
         if inner.right is not None:
-            tile = _finish(inner, tile @ inner.right)
+            tile = tile @ inner.right
+        if inner.profile is not None:
+            tile = apply(inner.profile, tile, inner.limits)
         product = tile if product is None else product * tile
     return product
-
-
-def _finish(inner: Inner, argument: Array) -> Array:
-    if inner.profile is None:
-        return argument
-    functions = functions_of(namespace(argument))
-    if inner.limits is not None:
-        argument = functions.clip(argument, *inner.limits)
-    return inner.profile(argument, functions)
 
 
 def width_of(panel: Panel) -> int:

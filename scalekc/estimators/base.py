@@ -1,6 +1,7 @@
 """What every estimator does with its options and its data."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from numbers import Integral, Real
 from typing import Any
 
@@ -15,7 +16,7 @@ from scalekc.data.progress import Progress
 from scalekc.data.scheduler import parallelism
 from scalekc.data.sources import open_source
 from scalekc.data.table import Session
-from scalekc.engines.choice import choose_engine
+from scalekc.engines.choice import fastest_engine, requested_engine
 from scalekc.errors import InputError, ScalekcError
 from scalekc.features.fourier import RandomFourier
 from scalekc.features.nystrom import Nystrom
@@ -69,13 +70,20 @@ class Estimator(BaseEstimator):
             require_memory(int(count), memory)
         return Session(parallelism(), memory, int(self.random_state), Progress(self.progress))
 
-    def _fitter(self, data: Any, schema: Schema, fill_absent: bool = False) -> Fitter:
-        """Check the options, and scan the data."""
+    @contextmanager
+    def _fitter(self, data: Any, schema: Schema, fill_absent: bool = False) -> Iterator[Fitter]:
+        """Forget any earlier fit, check the options, and scan the data."""
+        if hasattr(self, "diagnostics_"):
+            del self.diagnostics_
         session = self._session()
-        engine = choose_engine(self.engine, self.device)
+        engine = requested_engine(self.engine, self.device)
         kernels_by_role(self.kernel, [role for role in schema.roles if role != OUTCOME])
         parts = open_source(data, schema.names, session.threads, fill_absent)
-        return Fitter(prepare(parts, schema, session), engine, self.solver)
+        dataset = prepare(parts, schema, session)
+        if self.engine == "auto":
+            engine = fastest_engine(engine.device, dataset.table.rows, dataset.width)
+        with closing(session):
+            yield Fitter(dataset, engine, self.solver)
 
     def _task(
         self,
@@ -94,7 +102,7 @@ class Estimator(BaseEstimator):
         given = getattr(features, "centers", None)
         centres = None if given is None else encode_points(given, inputs, "centers")
         family = Family(kernels, [summand for summand in kept if summand], fixed)
-        if fixed or centres:
+        if fixed or centres or self.solver == "falkon":
             family = Family(kernels, [list(kernels)], fixed, is_plain=True)
         return Task(family, role_target(OUTCOME), features, centres, self.penalty)
 
@@ -117,6 +125,8 @@ def diagnose(fitter: Fitter, fit: Regression, growth: Growth) -> dict[str, Any]:
         "centers_tried": growth.counts,
         "centers_stopped_by": growth.stopped_by,
         "last_movement": growth.movement,
+        "engine": fitter.engine.name,
+        "device": fitter.engine.device.name,
         "solver": solution.solver,
         "solver_passes": solution.passes,
         "converged": True,

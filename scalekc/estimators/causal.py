@@ -55,7 +55,6 @@ class CausalEstimator(Estimator, ABC):
         -------
         self
         """
-        vars(self).pop("diagnostics_", None)
         _require_choice("missing", missing, ("raise", "drop"))
         _require_choice("absent_chunks", absent_chunks, ("check", "fill"))
         for option, name in (("weights", weights), ("groups", groups)):
@@ -63,10 +62,10 @@ class CausalEstimator(Estimator, ABC):
                 raise InputError(f"{option} must be the name of a column of the data.")
         roles = _check_roles(self._roles())
         schema = Schema(roles, [OUTCOME], [TREATMENT], weights, groups, missing == "drop")
-        fitter = self._fitter(data, schema, absent_chunks == "fill")
-        _check_data(fitter)
-        self.variables_ = fitter.dataset.variables
-        self.diagnostics_ = self._fit(fitter)
+        with self._fitter(data, schema, absent_chunks == "fill") as fitter:
+            _check_data(fitter)
+            self.variables_ = fitter.dataset.variables
+            self.diagnostics_ = self._fit(fitter)
         return self
 
     @abstractmethod

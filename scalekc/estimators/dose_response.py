@@ -44,11 +44,11 @@ class DoseResponse(CausalEstimator):
     debias : bool, default True
         Whether to apply the doubly robust correction. Without it the estimate is the published
         plug-in formula, whose intervals ignore its bias.
-    solver : {"auto", "direct", "cg"} or ConjugateGradient
+    solver : {"auto", "direct", "cg", "falkon"} or ConjugateGradient
         How the ridge problems are solved.
-    engine : {"auto", "tiles"}
+    engine : {"auto", "tiles", "keops"}
         How kernel products are evaluated.
-    device : {"cpu"}
+    device : {"cpu", "cuda"}
         Where they are evaluated.
     memory_limit : int or str, optional
         The most memory for one process, such as ``"8GB"``. It bounds the number of features. By
@@ -232,7 +232,7 @@ class DoseResponse(CausalEstimator):
             raise InputError("A discrete treatment has no slope. Use contrast.")
         if along is None and len(numeric) == 1:
             (along,) = numeric
-        if along not in numeric:
+        if along is None or along not in numeric:
             raise InputError(
                 f"Pass along= one of the treatment's numeric columns, {list(numeric)}."
             )

@@ -11,11 +11,11 @@ from scalekc.arrays import Host, to_host
 from scalekc.data.dataset import Schema
 from scalekc.data.parts import even_ranges
 from scalekc.data.sources import is_instance
-from scalekc.engines.engine import Engine
+from scalekc.engines.engine import HOST
 from scalekc.errors import InputError
 from scalekc.estimators.base import OUTCOME, Estimator, diagnose
 from scalekc.regression.growth import Rung, grow
-from scalekc.regression.ridge import Regression
+from scalekc.regression.ridge import Fitter, Regression
 from scalekc.resources import map_threads, thread_count
 
 INPUTS = "X"
@@ -84,7 +84,6 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
         -------
         self
         """
-        vars(self).pop("diagnostics_", None)
         if _is_lazy(X) or _is_lazy(y):
             if len(X.shape) != 2:
                 raise InputError(f"X must have two dimensions, not the shape {X.shape}.")
@@ -97,12 +96,15 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
             [OUTCOME],
             weights=None if weights is None else "weights",
         )
-        fitter = self._fitter(data, schema)
-        self.variables_, self.is_vector_ = fitter.dataset.variables, len(y.shape) == 1
+        with self._fitter(data, schema) as fitter:
+            self.variables_, self.is_vector_ = fitter.dataset.variables, len(y.shape) == 1
+            self.diagnostics_ = self._fit(fitter)
+        return self
+
+    def _fit(self, fitter: Fitter) -> dict[str, Any]:
+        self.regression_: Regression | None = None
         if not (self.variables_[INPUTS].width and self.variables_[OUTCOME].width):
-            self.regression_ = None
-            self.diagnostics_ = {"rows": fitter.dataset.table.rows, "centers": 0}
-            return self
+            return {"rows": fitter.dataset.table.rows, "centers": 0}
         task = self._task(self.variables_, [INPUTS], [[INPUTS]])
         (prior,) = fitter.tune(task)
 
@@ -116,8 +118,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
             return Rung(fit, fit.features.size, predicted, 3 * np.sqrt(noise * share + 1e-6))
 
         self.regression_, growth = grow(fitter, task, climb)
-        self.diagnostics_ = diagnose(fitter, self.regression_, growth)
-        return self
+        return diagnose(fitter, self.regression_, growth)
 
     def predict(self, X: Any) -> Host:
         """Predict the targets.
@@ -140,7 +141,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
             encoded = np.zeros((len(rows), outcome.width))
             values = {INPUTS: inputs.encode_query({INPUTS: rows})}
             if self.regression_ is not None:
-                encoded = self.regression_.predict(values, Engine())
+                encoded = self.regression_.predict(values, HOST)
             return outcome.decode(encoded).to_numpy()
 
         predicted = np.concatenate(map_threads(predict_rows, even_ranges(len(X), thread_count())))

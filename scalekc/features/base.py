@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-import scipy.linalg
 
 from scalekc.arrays import Array, Host, join_columns
 from scalekc.data.block import Values
-from scalekc.engines.engine import Engine
+from scalekc.engines.engine import HOST, Engine
 from scalekc.engines.tiles import TiledMatrix, evaluate
 from scalekc.kernels.factor import Panel
 
@@ -39,9 +38,9 @@ class Term(ABC):
     def panel(self, values: Values) -> Panel:
         """Describe the factor of the features that belongs to the roles in ``values``."""
 
-    def norm(self) -> Host:
+    def norm(self, engine: Engine = HOST) -> Array:
         """Return the matrix of the squared kernel norm of a coefficient vector."""
-        return np.eye(self.size)
+        return engine.put(np.eye(self.size))
 
     def join(self, left: Host, right: Host) -> Host:
         """Combine the factors of disjoint roles."""
@@ -81,10 +80,17 @@ class FeatureMap:
         """Return the dense features of a few rows, or their factor for the roles given."""
         return join_columns([evaluate(term.panel(values)) for term in self.terms])
 
-    def norm(self) -> Host:
+    def norm(self, engine: Engine = HOST) -> Array:
         """Return the matrix that the penalty multiplies."""
-        blocks = [term.norm() / term.variance for term in self.terms]
-        return blocks[0] if len(blocks) == 1 else scipy.linalg.block_diag(*blocks)
+        blocks = [term.norm(engine) for term in self.terms]
+        for block, term in zip(blocks, self.terms, strict=True):
+            block /= term.variance
+        if len(blocks) == 1:
+            return blocks[0]
+        whole = engine.put(np.zeros((self.size, self.size)))
+        for block, (_, at) in zip(blocks, self.spans(), strict=True):
+            whole[at, at] = block
+        return whole
 
     def join(self, left: Host, right: Host) -> Host:
         """Combine the factors of disjoint roles, row by row."""

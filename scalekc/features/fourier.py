@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from scalekc.arrays import Host, beside, join_columns
+from scalekc.arrays import Array, Host, beside, join_columns
 from scalekc.data.block import Values
+from scalekc.engines.engine import HOST, Engine
 from scalekc.errors import InputError
 from scalekc.features.base import Term
 from scalekc.kernels.factor import Component, Factor, Inner, Panel, constant_panel, with_ones
@@ -41,9 +42,9 @@ class FourierTerm(Term):
         phases = np.repeat([0, -np.pi / 2], self.size // 2)
         return (Inner(left, beside(left, np.vstack([frequencies, phases])), cosine),)
 
-    def norm(self) -> Host:
+    def norm(self, engine: Engine = HOST) -> Array:
         """Return the matrix of the squared kernel norm of a coefficient vector."""
-        return np.eye(self.size) * (self.size // 2)
+        return super().norm(engine) * (self.size // 2)
 
     def join(self, left: Host, right: Host) -> Host:
         """Add the angles."""

@@ -7,8 +7,9 @@ from typing import Any, Self
 import numpy as np
 from scipy.linalg.lapack import dpstrf
 
-from scalekc.arrays import Host
+from scalekc.arrays import Array, Host
 from scalekc.data.block import Values
+from scalekc.engines.engine import HOST, Engine
 from scalekc.engines.tiles import evaluate
 from scalekc.features.base import Term, only
 from scalekc.kernels.factor import Component, Factor, Panel, constant_panel, kernel_panel
@@ -43,9 +44,9 @@ class NystromTerm(Term):
             return constant_panel(values, np.ones(self.size))
         return kernel_panel(factors, values, self.centres)
 
-    def norm(self) -> Host:
+    def norm(self, engine: Engine = HOST) -> Array:
         """Return the kernel matrix of the centres."""
-        return evaluate(self.panel(self.centres))
+        return evaluate(self.panel(engine.put_values(self.centres)))
 
     def select(self, rows: Any) -> Self:
         """Keep some of the centres."""

@@ -91,18 +91,18 @@ class Answer:
         """Add intervals, and warn of any point that the data cannot answer."""
         pointwise, simultaneous = critical_values(self.influence, self.buckets, level)
         estimate, stderr = self.estimate, self.stderr
-        arrays = (
-            estimate,
-            stderr,
-            estimate - pointwise * stderr,
-            estimate + pointwise * stderr,
-            estimate - simultaneous * stderr,
-            estimate + simultaneous * stderr,
-            self.support.is_adequate,
-            self.support.effective_rows,
-        )
-        shape = tuple(map(len, axes.values()))
-        effect = Effect(*(a.reshape(shape) for a in arrays), axes, label, level, observed)  # type: ignore[call-arg]
+        arrays = {
+            "estimate": estimate,
+            "stderr": stderr,
+            "lower": estimate - pointwise * stderr,
+            "upper": estimate + pointwise * stderr,
+            "band_lower": estimate - simultaneous * stderr,
+            "band_upper": estimate + simultaneous * stderr,
+            "supported": self.support.is_adequate,
+            "effective_rows": self.support.effective_rows,
+        }
+        shaped = {name: array.reshape(*map(len, axes.values())) for name, array in arrays.items()}
+        effect = Effect(**shaped, axes=axes, label=label, level=level, observed=observed)
         if not effect.supported.all():
             _warn(effect)
         return effect
@@ -118,8 +118,8 @@ def _warn(effect: Effect) -> None:
     first = frame[~frame["supported"]].iloc[0, : sum(p.shape[1] for p in effect.axes.values())]
     warnings.warn(
         f"The data cannot answer at {(~effect.supported).sum()} of {effect.supported.size} points, "
-        f"the first being {describe_point(first)}: few rows lie near it, or only rows with certain covariates do. "
-        "Those points have supported=False and wide intervals.",
+        f"the first being {describe_point(first)}: few rows lie near it, or only rows with certain "
+        "covariates do. Those points have supported=False and wide intervals.",
         OverlapWarning,
         stacklevel=5,
     )

@@ -27,7 +27,7 @@ def critical_values(influence: Host, buckets: int, level: float) -> tuple[Host, 
     unevenness = np.sum(unit**4, axis=0) - 1 / buckets
     freedom = np.clip(2 / np.maximum(unevenness, 1e-12), 1, max(buckets - 1, 1))
     if unit.shape[1] < len(unit):
-        unit = np.linalg.qr(unit, mode="r")
+        unit = np.asarray(np.linalg.qr(unit, mode="r"))
         unit *= np.where(unit.diagonal() < 0, -1, 1)[:, None]
     multipliers = np.random.default_rng(0).standard_normal((_DRAWS, len(unit)), dtype=np.float32)
     largest = np.abs(multipliers @ unit.astype(np.float32)).max(axis=1)

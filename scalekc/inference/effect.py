@@ -88,7 +88,8 @@ class Effect:
         """
         import xarray
 
-        dimensions, coordinates = [], {}
+        dimensions = []
+        coordinates: dict[str, Any] = {}
         for axis, points in zip(self.axes, self._coordinates(), strict=True):
             dimensions.append(points.columns[0] if points.shape[1] == 1 else axis)
             coordinates |= {name: (dimensions[-1], c.to_numpy()) for name, c in points.items()}

@@ -33,7 +33,8 @@ def summarise(variables: Mapping[str, Variable], found: Mapping[str, Any]) -> st
     more = f" and {len(notable) - _MOST_LISTED} more" if len(notable) > _MOST_LISTED else ""
     solver = "direct, exact"
     if found["solver"] != "direct":
-        solver = f"{found['solver']}, converged in {found['solver_passes']} passes (excess {found['excess']:.1g})"
+        passes, excess = found["solver_passes"], found["excess"]
+        solver = f"{found['solver']}, converged in {passes} passes (excess {excess:.1g})"
     share = found["supported_share"]
     support = "all default doses" if share == 1 else f"only {share:.0%} of the default doses"
     treatment, outcome = (", ".join(variables[role].names) for role in ("treatment", "outcome"))

@@ -48,10 +48,6 @@ class Gaussian:
         """Return the kernel's value."""
         return functions.exp2(argument)
 
-    def log_slope(self, argument: Array, functions: Elementwise) -> Array:
-        """Return the derivative of the kernel's logarithm in the squared scaled distance."""
-        return -0.5
-
     def frequencies(self, generator: np.random.Generator, width: int, count: int) -> Host:
         """Draw columns from the spectral density at unit lengthscale."""
         return generator.normal(size=(width, count))

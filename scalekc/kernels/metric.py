@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from scalekc.arrays import Array, Host, beside, namespace, take_columns
+from scalekc.arrays import Array, Host, beside, namespace, take
 
 _HEAVY_TAIL = 7.0
 _FAR_OUTLIER = 15.0
@@ -92,6 +92,6 @@ class Metric:
         if self.warp is not None:
             values = self.warp(values)
         if len(self.columns) < values.shape[1]:
-            values = take_columns(values, self.columns)
+            values = take(values.T, self.columns, 0).T
         matrix = beside(values, self.matrix)
         return values * matrix if self.matrix.ndim == 1 else (matrix.T @ values.T).T

@@ -45,7 +45,7 @@ class Adjustment:
         grid = default_doses(variable, fitter.dataset.sample)
 
         # The correction removes the solver's error to first order, as it does any other.
-        tolerance = 0.2 if debias else 0.01
+        tolerance = 0.5 if debias else 0.01
 
         def climb(count: int) -> Rung[tuple[Corrected, Regression]]:
             first = fitter.fit(task, prior, count, _UNDERSMOOTHING, tolerance=tolerance)

@@ -87,7 +87,9 @@ class Corrected:
             fitter.session.seed,
             first.precision((noise / count) ** 0.5),
         )
-        found = table.sum(measure, "correcting bias", 32 * BUCKETS * first.features.size)
+        found = engine.resident(table).sum(
+            measure, "correcting bias", 32 * BUCKETS * first.features.size
+        )
         weights, gram, moment = (
             found["weights"],
             found["gram"],
@@ -152,8 +154,7 @@ class _Measure:
     def __call__(self, block: Block) -> dict[str, Any]:
         engine, first = self.engine, self.first.features
         block, buckets = by_bucket(block, self.seed)
-        totals = np.bincount(buckets, block.weights, BUCKETS)
-        block = engine.place(block)
+        totals = np.bincount(buckets, to_host(block.weights), BUCKETS)
         weights, values = block.weights, self.propensity.extend(block.values, engine)
         fitted = engine.put(self.first.coefficients), self.target(values)
         sums, residuals = first.matrix(values, engine, self.dtype).bucket_sums(
@@ -242,9 +243,10 @@ def _with_rough_variance(
     # A Matérn-3/2 term of unit lengthscale resolves frequencies up to (6 · variance · rows)^¼.
     floor = (_EXTRA_BANDWIDTH * bandwidth) ** 4 / (6 * count)
     variance = min(np.logspace(-1, 7, 17) / count, key=loss)
+    assert isinstance(rough, NystromTerm)
     return FeatureMap(
         (smooth, replace(rough, variance=max(_ROUGH_UNDERSMOOTHING * variance, floor)))
-    )  # type: ignore[type-var]
+    )
 
 
 def _first_stage(

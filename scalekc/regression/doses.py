@@ -31,7 +31,7 @@ def default_doses(variable: Variable, sample: Block) -> Host:
         else:
             ends = np.quantile(doses[:, at[0]], central, weights=weights, method="inverted_cdf")
             ends = ends if ends[0] < ends[1] else values[[0, -1]]
-            axes.append(np.linspace(*ends, points)[:, None])
+            axes.append(np.linspace(ends[0], ends[1], points)[:, None])
     if count > 1 and np.prod([float(len(axis)) for axis in axes]) > _MOST_POINTS:
         return np.unique(doses[:: len(doses) // _CURVE_POINTS + 1], axis=0)
     return np.array([np.concatenate(point) for point in product(*axes)])

@@ -10,7 +10,8 @@ import scipy.optimize
 from scalekc.arrays import Array, Cholesky, Host, beside, join_columns, namespace, to_host
 from scalekc.data.block import Block
 from scalekc.engines.engine import Engine
-from scalekc.engines.tiles import evaluate, functions_of
+from scalekc.engines.functions import apply
+from scalekc.engines.tiles import evaluate
 from scalekc.kernels.factor import Factor, distances, kernel_panel
 from scalekc.kernels.formulas import Gaussian, Stationary
 from scalekc.kernels.metric import Warp
@@ -132,12 +133,12 @@ class _Summand:
 
     def point_gradients(self, sensitivity: Array, moving_centres: bool = True) -> list[Array]:
         """Differentiate in each factor's coordinates, given the gradient in the log entries."""
-        xp, pieces = namespace(sensitivity), []
+        pieces = []
         for factor, inner, points in zip(self.learned, self.inners, self.groups, strict=False):
             if isinstance(factor.kernel, Gaussian):
                 pull, scale = sensitivity, -1.0
             else:
-                slope = factor.kernel.log_slope(inner.left @ inner.right, functions_of(xp))
+                slope = apply(factor.kernel.log_slope, inner.left @ inner.right)
                 pull, scale = sensitivity * slope, 2.0
             # The left matrix ends in a column of ones, which gives the sums in the same product.
             width, centres = points.shape[1], points[self.rows :, :]
@@ -153,7 +154,8 @@ class _Summand:
 
     def backward(self, sensitivity: Array) -> list[Host]:
         """Return the gradient in the packed parameters of the learned factors."""
-        xp, gradients = namespace(sensitivity), []
+        xp = namespace(sensitivity)
+        gradients: list[Host] = []
         for factor, (_, whole), points, gradient in zip(
             self.learned, self.inputs, self.points, self.point_gradients(sensitivity), strict=True
         ):

@@ -1,6 +1,7 @@
 """Read the user's ``kernel`` option."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,7 @@ def fixed_factors(
             fixed[role] = (
                 Factor(
                     role,
-                    type(kernel)(**vars(kernel) | {"lengthscale": None}),
+                    replace(kernel, lengthscale=None),
                     Metric(numeric, variable.units[numeric] / lengths),
                 ),
                 Factor(role, Gaussian(), Metric(levels, np.full(len(levels), INDICATOR_SCALE))),

@@ -91,11 +91,6 @@ class Fitter:
         """The shuffled uniform sample."""
         return Pilot.of(self.dataset)
 
-    @property
-    def columns(self) -> int:
-        """The number of encoded columns."""
-        return sum(variable.width for variable in self.dataset.variables.values())
-
     def tune(self, *tasks: Task) -> list[Prior]:
         """Learn each task's kernel, in parallel."""
         with self.session.progress.step("learning kernels", None):
@@ -115,7 +110,10 @@ class Fitter:
     def sample(self, features: int = 1) -> ImportanceSample:
         """Return a sample large enough to precondition this many features."""
         size = partial(
-            inner_rows, self.dataset.table.rows, columns=self.columns, memory=self.session.memory
+            inner_rows,
+            self.dataset.table.rows,
+            columns=self.dataset.width,
+            memory=self.session.memory,
         )
         if self._sample is None or self._sample.size < size(features):
             leverage = Leverage.fit(self.dataset, self._emphasis, list(self._inputs))
@@ -127,7 +125,7 @@ class Fitter:
         if self.dataset.is_in_sample:
             return self.dataset.sample
         rows = self.dataset.table.rows
-        size = inner_rows(rows, features, self.columns, self.session.memory)
+        size = inner_rows(rows, features, self.dataset.width, self.session.memory)
         return self.sample(features).cut(max(size, len(self.dataset.sample)))
 
     def spread_rows(self, count: int) -> Values:
@@ -154,6 +152,8 @@ class Fitter:
         tolerance: float = ConjugateGradient.tolerance,
     ) -> Regression:
         """Solve with about ``count`` features, on the whole table or on a sample of it."""
+        # A sample's rows are weighted, which Falkon does not allow.
+        solver = "auto" if table and self.solver == "falkon" else self.solver
         table = table or self.dataset.table
         penalty, damping = task.penalty, 0.0
         if penalty is None:
@@ -172,7 +172,7 @@ class Fitter:
         problem = Problem(features, task.target, penalty, self.engine, damping=damping)
         return Regression(
             features,
-            solve(problem, table, self.columns, sample, self.solver, tolerance),
+            solve(problem, table, self.dataset.width, sample, solver, tolerance),
             penalty,
             damping,
             prior,

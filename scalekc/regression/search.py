@@ -130,7 +130,7 @@ class Search:
             kept = np.sort(kept[np.argsort(-strength[kept], kind="stable")[:count]])
         columns = np.flatnonzero(np.isin(variable.sources, kept))
         scales = np.where(strength[kept] > 1, 1.0, doubt)
-        scales *= reach / max(np.linalg.norm(scales), doubt)
+        scales *= reach / max(float(np.linalg.norm(scales)), doubt)
         groups = np.searchsorted(kept, variable.sources[columns])
         warp = self.pilot.warps[role]
         return Learned(role, kernel, warp, columns, groups, scales, columns[:0], np.zeros((0, 0)))
@@ -141,7 +141,7 @@ class Search:
         budget *= 4 if self.family.is_fixed else 1
         centres = []
         for candidate in model:
-            roles = sorted({factor.role for factor in (*candidate.learned, *candidate.fixed)})
+            roles = sorted({f.role for f in candidate.learned} | {f.role for f in candidate.fixed})
             is_interaction = len(roles) > 1 and len(self.family.summands) > 1
             centres.append(self._centres(block, roles, budget // 2 if is_interaction else budget))
         count = self.information * len(block)

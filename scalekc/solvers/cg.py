@@ -99,8 +99,7 @@ class _System:
 
     def __post_init__(self) -> None:
         gram, moment = self.problem.normal_equations(Table.of(self.small, self.table.session))
-        self.ridge = self.problem.engine.put(self.problem.features.norm())
-        self.ridge *= self.problem.penalty
+        self.ridge = self.problem.ridge()
         gram += self.ridge
         self.factor, self.jitter = factorise(gram, self.problem.damping)
         self.start = self.factor.solve_host(moment)
@@ -140,6 +139,21 @@ class _System:
         return shared + scattered * len(probe) / self.table.rows, noise
 
 
+def excess_meter(
+    problem: Problem, table: Table, sample: ImportanceSample
+) -> Callable[[Host], float]:
+    """Return a function that measures, in one pass, the excess of any coefficients."""
+    size = problem.features.size
+    system = _System(problem, sample.cut(20 * size), table, "float64")
+
+    def excess(coefficients: Host) -> float:
+        residual, noise = system.residual(table, coefficients)
+        energy = _dot(residual, system.factor.solve_host(residual))
+        return float(np.max(energy / (noise + _SMALLEST_NOISE))) * table.rows / size
+
+    return excess
+
+
 def solve_cg(
     problem: Problem, table: Table, sample: ImportanceSample, options: ConjugateGradient
 ) -> Solution:
@@ -162,7 +176,7 @@ def solve_cg(
         residual, _ = system.residual(inner, coefficients)
         coefficients = coefficients + system.solve_roughly(inner, residual, 0.03)
 
-        def precondition(right: Host) -> Host:  # type: ignore[misc]
+        def precondition(right: Host) -> Host:
             return system.solve_roughly(inner, right, 0.5 * size / len(large))
 
     coefficients = coefficients.astype(system.dtype).astype(float)

@@ -8,6 +8,7 @@ from scalekc.data.table import Table
 from scalekc.errors import InputError, MemoryLimitError
 from scalekc.solvers.cg import ConjugateGradient, factorised_rows, pass_cost, solve_cg
 from scalekc.solvers.direct import solve_direct
+from scalekc.solvers.falkon import import_falkon, solve_falkon
 from scalekc.solvers.problem import Problem, Solution
 from scalekc.solvers.sampling import ImportanceSample
 
@@ -41,9 +42,16 @@ def require_memory(features: int, memory: int) -> None:
 
 
 def check_solver(solver: object) -> None:
-    """Refuse an unknown solver."""
-    if not isinstance(solver, ConjugateGradient) and solver not in ("auto", "direct", "cg"):
-        raise InputError(f"solver must be 'auto', 'direct' or 'cg', not {solver!r}.")
+    """Refuse an unknown or missing solver."""
+    if not isinstance(solver, ConjugateGradient) and solver not in (
+        "auto",
+        "direct",
+        "cg",
+        "falkon",
+    ):
+        raise InputError(f"solver must be 'auto', 'direct', 'cg' or 'falkon', not {solver!r}.")
+    if solver == "falkon":
+        import_falkon()
 
 
 def solve(
@@ -62,5 +70,7 @@ def solve(
         solver = "direct" if is_cheap or is_short else "cg"
     if solver == "direct":
         return solve_direct(problem, table)
+    if solver == "falkon":
+        return solve_falkon(problem, table, sample(), tolerance)
     options = solver if isinstance(solver, ConjugateGradient) else ConjugateGradient(tolerance)
     return solve_cg(problem, table, sample(), options)

@@ -7,6 +7,6 @@ from scalekc.solvers.problem import Problem, Solution, factorise
 def solve_direct(problem: Problem, table: Table) -> Solution:
     """Solve the normal equations in float64."""
     gram, moment = problem.normal_equations(table)
-    gram += problem.engine.put(problem.penalty * problem.features.norm())
+    gram += problem.ridge()
     factor, jitter = factorise(gram, problem.damping)
     return Solution(factor.solve_host(moment), "direct", jitter=jitter)

@@ -65,8 +65,16 @@ class Problem:
 
     def normal_equations(self, table: Table) -> tuple[Array, Host]:
         """Return NᵀWN, on the device, and NᵀWy."""
-        gram, moment = table.sum(self._normal_block, "direct solve", 8 * self.features.size**2)
+        gram, moment = self.engine.resident(table).sum(
+            self._normal_block, "direct solve", 8 * self.features.size**2
+        )
         return self.engine.put(gram), moment
+
+    def ridge(self) -> Array:
+        """Return the penalty's matrix, on the device."""
+        ridge = self.features.norm(self.engine)
+        ridge *= self.penalty
+        return ridge
 
     def _normal_block(self, block: Block) -> tuple[Host, Host]:
         block = self._place(block)
@@ -76,11 +84,13 @@ class Problem:
 
     def residual_moment(self, table: Table, coefficients: Host, dtype: str) -> tuple[Host, Host]:
         """Return NᵀWr and the mean squared residual r of each output."""
-        return table.sum(partial(self.residual_block, coefficients, dtype, True), "solving")
+        work = partial(self.residual_block, coefficients, dtype, True)
+        return self.engine.resident(table).sum(work, "solving")
 
     def gram_product(self, table: Table, vectors: Host, dtype: str) -> Host:
         """Return NᵀWN times the vectors."""
-        return -table.sum(partial(self.residual_block, vectors, dtype, False), "solving")[0]
+        work = partial(self.residual_block, vectors, dtype, False)
+        return -self.engine.resident(table).sum(work, "solving")[0]
 
     def residual_block(
         self, coefficients: Host, dtype: str, has_target: bool, block: Block
