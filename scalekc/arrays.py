@@ -1,5 +1,6 @@
 """The few operations that the array API lacks, or that differ between host and device."""
 
+import importlib
 from typing import Any, TypeAlias
 
 import array_api_compat
@@ -52,12 +53,12 @@ def join_columns(matrices: list[Array]) -> Array:
 
 
 def add_to_diagonal(matrix: Array, amount: float) -> Array:
-    """Return ``matrix + amount * I``."""
+    """Return ``matrix + float(amount) * I``."""
     if isinstance(matrix, np.ndarray):
         shifted = matrix.copy()
         shifted.flat[:: len(matrix) + 1] += amount
         return shifted
-    return matrix + amount * _identity(matrix)
+    return matrix + float(amount) * _identity(matrix)
 
 
 def _identity(matrix: Array) -> Array:
@@ -87,17 +88,23 @@ class Cholesky:
         if not np.isfinite(self.log_determinant):
             raise np.linalg.LinAlgError("the matrix is not positive definite")
 
+    def _solve_triangular(self, right: Array, transposed: bool) -> Array:
+        if isinstance(self.lower, np.ndarray):
+            linalg = scipy.linalg
+        elif array_api_compat.is_cupy_array(self.lower):
+            linalg = importlib.import_module("cupyx.scipy.linalg")
+        else:
+            return namespace(right).linalg.solve(self.lower.T if transposed else self.lower, right)
+        options = {"lower": True, "trans": "T" if transposed else "N", "check_finite": False}
+        return linalg.solve_triangular(self.lower, right, **options)
+
     def solve(self, right: Array) -> Array:
         """Solve against columns on the same device."""
-        xp = namespace(self.lower)
-        if xp is np:
-            triangular = scipy.linalg.solve_triangular
-        elif array_api_compat.is_cupy_array(self.lower):
-            from cupyx.scipy.linalg import solve_triangular as triangular  # type: ignore[no-redef]
-        else:
-            return xp.linalg.solve(self.lower.T, xp.linalg.solve(self.lower, right))
-        half = triangular(self.lower, right, lower=True, check_finite=False)
-        return triangular(self.lower, half, lower=True, trans="T", check_finite=False)
+        return self._solve_triangular(self._solve_triangular(right, False), True)
+
+    def whitening(self) -> Array:
+        """Return the matrix B for which ``B.T @ matrix @ B`` is the identity."""
+        return self._solve_triangular(_identity(self.lower), True)
 
     def solve_host(self, right: Host) -> Host:
         """Solve against columns held on the host, and return the answer there."""

@@ -33,7 +33,7 @@ class OverlapWarning(ScalekcWarning):
 
 
 class ResolutionWarning(ScalekcWarning):
-    """The estimate was still moving when the centres could grow no further."""
+    """The features could not resolve the confounding, so intervals were widened."""
 
 
 def require(module: str, extra: str) -> ModuleType:

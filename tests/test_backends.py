@@ -25,7 +25,7 @@ from tests import dense
 from tests.common import DOSES, assert_recovers, confounded, default_model, fixed_model, truth
 
 DATA = confounded(36_000)
-X, Y = DATA[["a", "u"]].to_numpy(), DATA["y"].to_numpy()
+X, Y = DATA[["a", "u", "v"]].to_numpy(), DATA["y"].to_numpy()
 
 
 @dataclass(eq=False)
@@ -109,7 +109,9 @@ DEVICES = [pytest.param(Strict(), id="strict"), pytest.param("cuda", marks=GPU)]
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("options", [{}, {"features": kc.RandomFourier(200), "kernel": kc.Matern()}])
+@pytest.mark.parametrize(
+    "options", [{}, {"features": kc.RandomFourier(200), "kernel": kc.Matern()}]
+)
 def test_tuning_runs_on_the_device_and_queries_need_only_the_host(device, options):
     data = confounded(1500)
     data = data.assign(v=np.exp(data["v"]), site=["north", "south", "west"] * 500)
@@ -132,7 +134,7 @@ def test_blocks_stay_on_the_device_while_they_fit(exact):
 
 
 def panel(seed):
-    points = np.random.default_rng(seed).normal(size=(260, 2)).astype(np.float32)
+    points = np.random.default_rng(seed).normal(size=(260, 3)).astype(np.float32)
     return (distances(kc.Gaussian(), points[:200], points[200:]),)
 
 
@@ -145,7 +147,9 @@ def test_keops_is_right_under_threads(library):
     def largest_error(seed):
         own = panel(seed)
         expected = evaluate(own) @ vectors
-        return max(np.abs(reduce_panel(own, vectors, False, library) - expected).max() for _ in range(500))
+        return max(
+            np.abs(reduce_panel(own, vectors, False, library) - expected).max() for _ in range(500)
+        )
 
     with ThreadPoolExecutor(4) as pool:
         assert max(pool.map(largest_error, range(8))) < 1e-3
@@ -153,7 +157,9 @@ def test_keops_is_right_under_threads(library):
 
 def test_keops_evaluates_fourier_features():
     options = {"features": kc.RandomFourier(80), "solver": "cg"}
-    assert_within_tolerance(ridge(engine="keops", **options).fit(X, Y), ridge(**options).fit(X, Y).predict(X))
+    assert_within_tolerance(
+        ridge(engine="keops", **options).fit(X, Y), ridge(**options).fit(X, Y).predict(X)
+    )
 
 
 def test_keops_on_worker_processes(client, exact):
@@ -163,7 +169,7 @@ def test_keops_on_worker_processes(client, exact):
 
 
 def test_engines_can_be_timed():
-    assert all(entries_per_second(engine, 2, 2000, 100) > 0 for engine in (HOST, Engine("keops")))
+    assert all(entries_per_second(engine, 3, 2000, 100) > 0 for engine in (HOST, Engine("keops")))
 
 
 def error_in_a_fresh_process(option, prelude="", **environment):
@@ -172,7 +178,9 @@ def error_in_a_fresh_process(option, prelude="", **environment):
         f"try: kc.KernelRidge({option}).fit([[0], [1], [2]], [0, 1, 2])\n"
         "except kc.UnavailableError as error: print(error)"
     )
-    return subprocess.check_output([sys.executable, "-c", code], env=os.environ | environment, text=True)
+    return subprocess.check_output(
+        [sys.executable, "-c", code], env=os.environ | environment, text=True
+    )
 
 
 @pytest.mark.parametrize(
@@ -188,6 +196,8 @@ def test_a_missing_package_is_one_clear_error(option, package, remedy):
 
 
 def test_a_missing_compiler_is_one_clear_error(tmp_path):
-    message = error_in_a_fresh_process("engine='keops'", PATH=str(tmp_path), CXX="", TMPDIR=str(tmp_path))
+    message = error_in_a_fresh_process(
+        "engine='keops'", PATH=str(tmp_path), CXX="", TMPDIR=str(tmp_path)
+    )
     assert message.startswith("engine='keops' could not run a reduction")
     assert "C++ compiler" in message

@@ -30,7 +30,10 @@ BAD_DATA = {
 }
 
 BAD_OPTIONS = {
-    "40,000 centres or features need about": {"features": kc.Nystrom(40_000), "memory_limit": "4GB"},
+    "40,000 centres or features need about": {
+        "features": kc.Nystrom(40_000),
+        "memory_limit": "4GB",
+    },
     "cannot be 0": {"features": kc.Nystrom(0)},
     "memory_limit='lots'": {"memory_limit": "lots"},
     "penalty must be a positive": {"penalty": -1.0},

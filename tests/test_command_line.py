@@ -30,7 +30,9 @@ def test_demo_beats_the_naive_regression_and_keeps_an_earlier_plot(tmp_path, mon
 
 
 def test_import_loads_nothing_heavy():
-    code = "import sys, scalekc; print({'torch', 'pykeops', 'cupy', 'matplotlib'} & set(sys.modules))"
+    code = (
+        "import sys, scalekc; print({'torch', 'pykeops', 'cupy', 'matplotlib'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 
 

@@ -49,7 +49,9 @@ def test_slope():
     model = default_model(kernel=kc.Gaussian(0.9), debias=False, **EXACT).fit(DATA)
     derivative = dense.gaussian(A, DOSES, 0.9) * (A[:, None] - DOSES) / 0.9**2
     grams = dense.gaussian(A, A, 0.9), dense.gaussian(X, X, 0.9)
-    assert_allclose(model.slope(DOSES).estimate, dense.dose_response(*grams, Y, 1e-3, derivative), atol=1e-6)
+    assert_allclose(
+        model.slope(DOSES).estimate, dense.dose_response(*grams, Y, 1e-3, derivative), atol=1e-6
+    )
 
 
 @pytest.mark.parametrize("labels", [["low", "mid", "high"], [0, 1]])
@@ -72,7 +74,10 @@ def test_two_treatment_columns_and_a_linear_kernel():
 
 
 def two_role_features(spec, kernel, count, seed=0):
-    factors = Factor("a", kernel, Metric.isotropic(1, 1.2)), Factor("x", kernel, Metric.isotropic(2, 0.5))
+    factors = (
+        Factor("a", kernel, Metric.isotropic(1, 1.2)),
+        Factor("x", kernel, Metric.isotropic(2, 0.5)),
+    )
     values = {"a": A[:, None], "x": X}
     return FeatureMap(spec.terms([Component(factors)], values, count, 0.0, seed)), values
 
@@ -83,7 +88,9 @@ def test_fourier_features_converge_to_their_kernel(ours, theirs):
     errors = []
     for count in (400, 40_000):
         features, values = two_role_features(kc.RandomFourier(), ours(None), count)
-        errors.append(np.sqrt(np.mean((features(values) @ features(values).T * 2 / count - exact) ** 2)))
+        errors.append(
+            np.sqrt(np.mean((features(values) @ features(values).T * 2 / count - exact) ** 2))
+        )
     assert errors[1] < 0.006
     assert errors[1] < errors[0] / 5
 

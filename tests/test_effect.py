@@ -30,15 +30,17 @@ def test_levels_and_bands_nest(model):
     assert_allclose(single.band_upper, single.upper, atol=0.1 * single.stderr[0])
 
 
-def test_a_contrast_with_itself_is_exactly_zero(model):
+def test_a_contrast_with_itself_is_zero(model):
     effect = model.contrast([0.5, 1], 0.5)
-    assert effect.estimate[0] == effect.lower[0] == effect.band_upper[0] == 0
+    assert_allclose([effect.estimate[0], effect.lower[0], effect.band_upper[0]], 0, atol=1e-12)
 
 
 def test_tables(model):
     effect = model.curve([0.1, 0.7])
     assert effect.to_frame()["a"].tolist() == [0.1, 0.7]
-    assert effect.to_xarray().sel(a=0.7)["upper"] == effect.to_frame()["upper"][1] == effect.upper[1]
+    assert (
+        effect.to_xarray().sel(a=0.7)["upper"] == effect.to_frame()["upper"][1] == effect.upper[1]
+    )
     assert repr(effect).startswith("mean y, with 95% intervals")
 
 

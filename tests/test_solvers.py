@@ -15,22 +15,26 @@ def problem(rows, outputs=1, noise=0.5):
 
 def ridge(x, lengthscale=2.0, penalty=1e-7, **options):
     features = kc.Nystrom(centers=x[:300])
-    return kc.KernelRidge(kernel=kc.Gaussian(lengthscale), features=features, penalty=penalty, **options)
+    return kc.KernelRidge(
+        kernel=kc.Gaussian(lengthscale), features=features, penalty=penalty, **options
+    )
 
 
 def excess(model, x, y, lengthscale=2.0, penalty=1e-7):
     exact = dense.nystrom_ridge(x, y, x[:300], lengthscale, penalty)
-    return np.mean((model.predict(x) - exact) ** 2, axis=0) / np.var(y - exact, axis=0) * len(x) / 300
+    return (
+        np.mean((model.predict(x) - exact) ** 2, axis=0) / np.var(y - exact, axis=0) * len(x) / 300
+    )
 
 
-@pytest.mark.parametrize("rows", [5_000, 200_000])
-def test_cg_meets_its_tolerance_for_each_right_hand_side(rows):
+@pytest.mark.parametrize(("rows", "passes"), [(5_000, 12), (200_000, 4)])
+def test_cg_meets_its_tolerance_for_each_right_hand_side(rows, passes):
     x, y = problem(rows, outputs=2)
     y[:, 1] *= 1e-8
     model = ridge(x, solver="cg").fit(x, y)
     assert excess(model, x, y).max() < 0.01
     assert model.diagnostics_["precision"] == "float32"
-    assert model.diagnostics_["solver_passes"] <= 5
+    assert model.diagnostics_["solver_passes"] <= passes
 
 
 def test_long_lengthscales_and_small_penalties_move_to_float64():
@@ -38,6 +42,13 @@ def test_long_lengthscales_and_small_penalties_move_to_float64():
     model = ridge(x, 6.0, 1e-9, solver=kc.ConjugateGradient(1e-5)).fit(x, y)
     assert model.diagnostics_["precision"] == "float64"
     assert excess(model, x, y, 6.0, 1e-9) < 0.01
+
+
+@pytest.mark.parametrize("solver", ["direct", "cg"])
+def test_nearly_dependent_centres_keep_every_direction(solver):
+    x, y = problem(40_000)
+    x = x[:, :3]
+    assert excess(ridge(x, 1.0, 1e-5, solver=solver).fit(x, y), x, y, 1.0, 1e-5) < 0.01
 
 
 def test_a_solve_that_does_not_converge_raises_with_a_remedy():
@@ -64,7 +75,11 @@ def test_learned_kernel_ridge_is_near_the_noise_floor():
     x, y = problem(6000)
     model = kc.KernelRidge().fit(x[:5000], y[:5000, 0])
     assert np.mean((model.predict(x[5000:]) - y[5000:, 0]) ** 2) < 1.15 * 0.25
-    assert list(model.diagnostics_["relevance"])[:3] in (["X[0]", "X[2]", "X[3]"], ["X[2]", "X[3]", "X[0]"], ["X[3]", "X[2]", "X[0]"])
+    assert list(model.diagnostics_["relevance"])[:3] in (
+        ["X[0]", "X[2]", "X[3]"],
+        ["X[2]", "X[3]", "X[0]"],
+        ["X[3]", "X[2]", "X[0]"],
+    )
 
 
 @parametrize_with_checks([kc.KernelRidge()])

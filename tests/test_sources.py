@@ -70,7 +70,8 @@ SOURCES = {
         for at, (name, values) in enumerate(ARRAYS.items())
     },
     "dask frame with an empty partition": lambda path: dask.dataframe.from_pandas(
-        pd.concat([DATA.assign(keep=False)[:9000], DATA.assign(keep=True)], ignore_index=True), chunksize=9000
+        pd.concat([DATA.assign(keep=False)[:9000], DATA.assign(keep=True)], ignore_index=True),
+        chunksize=9000,
     ).query("keep"),
     "zarr 2": lambda path: store(path, zarr_format=2),
     "zarr 3": store,
@@ -96,7 +97,9 @@ def test_worker_processes_give_the_same_curve(kind, tmp_path, reference, client)
     assert sum(after.values()) > sum(before.values())
 
 
-def test_rows_in_memory_survive_the_loss_of_the_workers_between_passes(client, reference, monkeypatch):
+def test_rows_in_memory_survive_the_loss_of_the_workers_between_passes(
+    client, reference, monkeypatch
+):
     from scalekc.regression.ridge import Fitter
 
     tune = Fitter.tune
@@ -115,7 +118,9 @@ def test_packed_and_masked_variables_are_decoded(tmp_path, zarr_format):
     data = DATA[:3000].round(2)
     data.loc[5, "u"] = np.nan
     packing = {"u": {"dtype": "int16", "scale_factor": 0.01, "_FillValue": -9999}}
-    xarray.Dataset(data).to_zarr(tmp_path, encoding=packing, zarr_format=zarr_format, consolidated=False, mode="w")
+    xarray.Dataset(data).to_zarr(
+        tmp_path, encoding=packing, zarr_format=zarr_format, consolidated=False, mode="w"
+    )
     assert_same(curve(tmp_path, missing="drop"), curve(data.dropna()))
 
 

@@ -35,7 +35,9 @@ def test_intervals_and_bands_cover_under_unequal_noise():
         data["y"] += np.random.default_rng([seed, 1]).normal(size=500) * np.abs(data["a"])
         effect = default_model().fit(data).curve(DOSES)
         pointwise.append((effect.lower < truth(DOSES)) & (truth(DOSES) < effect.upper))
-        simultaneous.append(np.all((effect.band_lower < truth(DOSES)) & (truth(DOSES) < effect.band_upper)))
+        simultaneous.append(
+            np.all((effect.band_lower < truth(DOSES)) & (truth(DOSES) < effect.band_upper))
+        )
         errors.append(effect.estimate - truth(DOSES))
         stderrs.append(effect.stderr)
     assert np.mean(pointwise) >= 0.9
@@ -69,7 +71,9 @@ def test_mixed_treatment_and_categorical_confounder():
     region = generator.integers(8, size=4000)
     arm = generator.random(4000) < 0.3 + 0.05 * region
     dose = 0.2 * (region - 3.5) + generator.normal(size=4000)
-    data = pd.DataFrame({"arm": np.where(arm, "new", "old"), "dose": dose, "region": [f"r{n}" for n in region]})
+    data = pd.DataFrame(
+        {"arm": np.where(arm, "new", "old"), "dose": dose, "region": [f"r{n}" for n in region]}
+    )
     data["y"] = arm * dose + 0.5 * (region - 3.5) + 0.5 * generator.normal(size=4000)
     model = kc.DoseResponse(["arm", "dose"], "y", "region").fit(data)
     plans = [["new", 1.0], ["old", 1.0], ["new", -0.5]]
@@ -103,13 +107,27 @@ def test_clustered_errors_match_the_spread_over_clusters():
     assert np.all(fixed_model().fit(data).curve(DOSES).stderr < clustered.stderr / 2)
 
 
-def test_the_memory_limit_is_reported_when_it_stops_the_centres():
+def roughly_confounded(rows):
     generator = np.random.default_rng(0)
-    x = generator.normal(size=(30_000, 6))
+    x = generator.normal(size=(rows, 6))
     confounder = np.sin(2 * x + np.roll(x, 1, axis=1) ** 2).sum(axis=1)
-    a = 0.5 * confounder + generator.normal(size=30_000)
+    a = 0.5 * confounder + generator.normal(size=rows)
+    return {"a": a, "x": x, "y": a + confounder - confounder.mean()}
+
+
+def test_the_memory_limit_is_reported_when_it_stops_the_centres():
     model = default_model(covariates="x", memory_limit="470MB")
-    with pytest.warns(kc.ResolutionWarning, match="memory limit"):
-        model.fit({"a": a, "x": x, "y": a + confounder})
-    assert model.diagnostics_["centers_stopped_by"] == "memory limit"
+    with pytest.warns(kc.ResolutionWarning) as caught:
+        model.fit(roughly_confounded(10_000))
+    assert "memory limit" in str(caught[0].message)
     assert "still moving" in model.summary()
+    effect = model.curve(DOSES)
+    assert np.all((effect.lower < DOSES) & (effect.upper > DOSES))
+
+
+def test_confounding_that_the_features_miss_widens_the_intervals():
+    model = default_model(covariates="x", features=kc.Nystrom(200))
+    with pytest.warns(kc.ResolutionWarning, match="confounding"):
+        effect = model.fit(roughly_confounded(10_000)).curve(DOSES)
+    assert np.abs(effect.estimate - DOSES).max() > 0.2
+    assert np.all((effect.lower < DOSES) & (effect.upper > DOSES))

@@ -17,6 +17,11 @@ Column: TypeAlias = Any
 
 Columns: TypeAlias = dict[str, Column]
 
+
+class Dates(np.ndarray[Any, Any]):
+    """A column of seconds since 1970, marked so that results can show them as dates again."""
+
+
 MAX_LEVELS = 1000
 _MAX_DIGIT_CODES = 100
 _NUMBER_LIKE = re.compile(r"[-+(]?[$€£]?\s*[.,]?\d[\d\s.,'/:T-]*([eE][-+]?\d+)?[Z%$€£)]?")
@@ -25,6 +30,8 @@ _NUMERIC_KINDS = {"floating", "integer", "mixed-integer-float", "decimal"}
 
 def as_column(name: str, raw: Any) -> Column:
     """Read strings and booleans as categories, and dates as seconds since 1970."""
+    if isinstance(raw, Dates):
+        return raw
     if array_api_compat.is_cupy_array(raw):
         raw = to_host(raw)
     if isinstance(raw, np.ma.MaskedArray):
@@ -39,8 +46,9 @@ def as_column(name: str, raw: Any) -> Column:
     series = pd.Series(raw, copy=False)
     kind = pd.api.types.infer_dtype(series)
     if kind in {"datetime64", "datetime", "date"}:
-        series = pd.to_datetime(series, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
-    if kind in {"datetime64", "datetime", "date", "timedelta64", "timedelta"}:
+        since = pd.to_datetime(series, utc=True) - pd.Timestamp(0, unit="s", tz="UTC")
+        return since.dt.total_seconds().to_numpy()[:, None].view(Dates)
+    if kind in {"timedelta64", "timedelta"}:
         return pd.to_timedelta(series).dt.total_seconds().to_numpy()[:, None]
     if kind in _NUMERIC_KINDS:
         plain = isinstance(series.dtype, np.dtype) and series.dtype.kind in "iuf"

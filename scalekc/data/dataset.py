@@ -1,7 +1,7 @@
 """Check and encode a source, given the role of each column."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -130,6 +130,8 @@ def prepare(
     encoder = _Encoder(schema, variables, found["weight"], found["rows"] < size)
     sample = Block.concatenate([encoder.encode(block) for block in found["sample"]])
     if len(sample) == found["rows"]:
+        # Consecutive codes spread perfectly over the buckets from which errors are estimated.
+        sample = replace(sample, groups=pd.factorize(sample.groups)[0])
         table = Table.of(sample, session, is_source=True)
     else:
         table = raw.read_by(partial(encoder.blocks, _BLOCK_ENTRIES // (width + 1)), found["rows"])

@@ -18,8 +18,7 @@ class Numbers:
     name: str
     mean: Host
     scale: Host
-    low: Host
-    high: Host
+    is_date: bool
 
     @property
     def varies(self) -> Host:
@@ -66,7 +65,7 @@ class Numbers:
         """Return each raw column, in the data's own units."""
         raw = np.tile(self.mean, (len(encoded), 1))
         raw[:, self.varies] += encoded * self.scale[self.varies]
-        return list(raw.T)
+        return [pd.to_datetime(raw[:, 0], unit="s")] if self.is_date else list(raw.T)
 
 
 @dataclass(frozen=True)

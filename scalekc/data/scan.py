@@ -13,6 +13,7 @@ from scalekc.data.columns import (
     MAX_LEVELS,
     Column,
     Columns,
+    Dates,
     check_levels,
     is_category,
     missing_rows,
@@ -73,6 +74,7 @@ class Moments:
     high: Host
     is_two_valued: bool
     weight_at_high: float
+    is_date: bool
 
     @classmethod
     def of(cls, name: str, column: Host, weights: Host) -> Self:
@@ -86,7 +88,17 @@ class Moments:
         values -= shift[:, None]
         squares = np.square(values, out=values) @ weights
         top = float(weights[at_high].sum())
-        return cls(name, weight, low + shift, squares, low, high, is_two_valued, top)
+        return cls(
+            name,
+            weight,
+            low + shift,
+            squares,
+            low,
+            high,
+            is_two_valued,
+            top,
+            isinstance(column, Dates),
+        )
 
     def __add__(self, other: Any) -> Self:
         _require_same_kind(self, other)
@@ -102,6 +114,7 @@ class Moments:
             high,
             self.is_two_valued and other.is_two_valued and len(ends) <= 2,
             sum(side.weight_at_high for side in (self, other) if side.high[0] == high[0]),
+            self.is_date,
         )
 
     def codec(self, two_values_are_levels: bool) -> Numbers | Categories:
@@ -114,7 +127,7 @@ class Moments:
         # A column that varies only by rounding is constant.
         varies = self.high - self.low > 8 * np.spacing(np.abs(self.mean))
         scale = np.where(varies, np.sqrt(self.squares / self.weight), 0.0)
-        return Numbers(self.name, self.mean, scale, self.low, self.high)
+        return Numbers(self.name, self.mean, scale, self.is_date)
 
 
 @dataclass(frozen=True)

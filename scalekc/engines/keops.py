@@ -116,7 +116,7 @@ class LazyMatrix(TiledMatrix):
 def check_keops(device: Device) -> None:
     """Raise `UnavailableError` unless a real reduction works on the device in this process."""
     try:
-        points = device.put(np.zeros((2, 2)))
+        points = device.put(np.zeros((2, 3)))
         matrix = LazyMatrix([(distances(Gaussian(), points, points),)], "float32")
         total = float(matrix.times(device.put(np.ones((2, 1))))[0, 0])
     except UnavailableError:

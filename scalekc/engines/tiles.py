@@ -96,15 +96,17 @@ class TiledMatrix:
             residuals.append(residual)
         return product.T, cast(self._xp.concat(residuals, axis=0), "float64")  # type: ignore[attr-defined]
 
-    def gram(self, weights: Array, targets: Array) -> tuple[Array, Array]:
-        """Return ``N.T @ W @ N`` and ``N.T @ W @ targets``."""
+    def gram(self, weights: Array, targets: Array, basis: Array | None) -> tuple[Array, Array]:
+        """Return ``N.T @ W @ N`` and ``N.T @ W @ targets``, with ``N @ basis`` for N if given."""
         roots = self._xp.sqrt(weights)[:, None]
         gram = moment = None
         for rows, tiles in self._tiles(
             max(self._tile_rows, _GRAM_TILE_ENTRIES // self.width, 2048)
         ):
             tile = cast(join_columns(tiles), "float64")
-            if len(tiles) == 1 and self.panels[0][0].right is None:
+            if basis is not None:
+                tile = tile @ basis
+            elif len(tiles) == 1 and self.panels[0][0].right is None:
                 tile = self._xp.asarray(tile, copy=True)  # it is a view of the block itself
             tile *= roots[rows, :]
             pair = tile.T @ tile, tile.T @ (targets[rows, :] * roots[rows, :])
@@ -134,14 +136,14 @@ class TiledMatrix:
         return sums.sums, self._xp.concat(residuals, axis=0) if fitted else None
 
     def bucket_gram(
-        self, weights: Array, buckets: Host, count: int, residuals: Array
+        self, weights: Array, buckets: Host, count: int, fitted: tuple[Array, Array]
     ) -> tuple[Array, Array]:
-        """Return ``N.T @ W @ N``, and the sums of `bucket_sums` for known residuals."""
-        sums = _BucketSums(weights, buckets, count, residuals.shape[1], self.width)
+        """Return ``N.T @ W @ N``, and the sums of `bucket_sums`."""
+        sums = _BucketSums(weights, buckets, count, fitted[1].shape[1], self.width)
         roots, gram = self._xp.sqrt(weights)[:, None], 0.0
         for rows, tiles in self._tiles(self._bucket_rows(count)):
             tile = self._xp.concat(tiles, axis=1)
-            sums.add(rows, [tile], residuals[rows, :])
+            sums.add(rows, [tile], fitted[1][rows, :] - tile @ fitted[0])
             tile *= roots[rows, :]
             gram += tile.T @ tile
         return gram, sums.sums

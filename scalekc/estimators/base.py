@@ -125,6 +125,7 @@ def diagnose(fitter: Fitter, fit: Regression, growth: Growth) -> dict[str, Any]:
         "centers_tried": growth.counts,
         "centers_stopped_by": growth.stopped_by,
         "last_movement": growth.movement,
+        "unresolved": growth.unresolved,
         "engine": fitter.engine.name,
         "device": fitter.engine.device.name,
         "solver": solution.solver,

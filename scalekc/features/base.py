@@ -84,7 +84,7 @@ class FeatureMap:
         """Return the matrix that the penalty multiplies."""
         blocks = [term.norm(engine) for term in self.terms]
         for block, term in zip(blocks, self.terms, strict=True):
-            block /= term.variance
+            block /= float(term.variance)
         if len(blocks) == 1:
             return blocks[0]
         whole = engine.put(np.zeros((self.size, self.size)))

@@ -37,6 +37,9 @@ def summarise(variables: Mapping[str, Variable], found: Mapping[str, Any]) -> st
         solver = f"{found['solver']}, converged in {passes} passes (excess {excess:.1g})"
     share = found["supported_share"]
     support = "all default doses" if share == 1 else f"only {share:.0%} of the default doses"
+    widened = "\nWarning:  some confounding is unresolved, so intervals are widened" * bool(
+        found["unresolved"]
+    )
     treatment, outcome = (", ".join(variables[role].names) for role in ("treatment", "outcome"))
     return Text(
         f"Effect of {treatment} on {outcome}\n"
@@ -45,5 +48,5 @@ def summarise(variables: Mapping[str, Variable], found: Mapping[str, Any]) -> st
         f"Centres:  {found['centers']:,}; {_WHY_NO_MORE_CENTRES[found['centers_stopped_by']]}\n"
         f"Solver:   {solver}\n"
         f"Overlap:  {support} are supported; the weakest is worth "
-        f"{found['fewest_effective_rows']:,.0f} rows"
+        f"{found['fewest_effective_rows']:,.0f} rows{widened}"
     )

@@ -1,7 +1,7 @@
 """The back-door adjustment: a debiased outcome regression, averaged over the background."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from scalekc.regression.correction import Corrected
 from scalekc.regression.doses import default_doses
 from scalekc.regression.growth import Growth, Rung, grow
 from scalekc.regression.influence import Estimate
+from scalekc.regression.leftover import leftover_confounding
 from scalekc.regression.overlap import Overlap
 from scalekc.regression.propensity import TREATMENT, Propensity, treatment_task
 from scalekc.regression.ridge import Fitter, Regression, Task
@@ -52,12 +53,15 @@ class Adjustment:
             propensity = Propensity(None, np.ones(variable.width))
             if dosing:
                 propensity = Propensity.fit(fitter, dosing[0], dosing_priors[0], min(count, 2000))
-            fit = Corrected.fit(fitter, first, task.target, propensity, varying, debias)
+            fit = Corrected.fit(fitter, first, task, propensity, varying, debias)
             curve = average(fit, fit.features({TREATMENT: grid}), fit.background)
             errors = np.linalg.norm(curve.influence, axis=0)
             return Rung((fit, first), first.features.size, curve.value, errors, curve.influence)
 
         (corrected, first), growth = grow(fitter, task, climb)
+        if dosing and debias:
+            leftover = leftover_confounding(fitter, first, task, corrected.propensity, dosing[0])
+            growth = replace(growth, unresolved=max(growth.unresolved, leftover))
         return cls(corrected, Overlap.measure(fitter, corrected.propensity), growth, grid), first
 
 

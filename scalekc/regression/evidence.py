@@ -217,6 +217,7 @@ class Evidence:
         loss = self._count * np.log(misfit) + factor.log_determinant - prior_factor.log_determinant
         self.coefficients, self.noise = coefficients, misfit / (self._count * outputs)
 
+        self._design = design
         pull = self._count / misfit * coefficients.T
         curvature = factor.inverse() + coefficients @ pull
         by_prior = (curvature - prior_factor.inverse()) / 2
@@ -232,6 +233,12 @@ class Evidence:
                 by_features *= design[:, at]
                 gradients += summand.backward(xp.concat([by_features, beside(design, by_norm)]))
         return loss / 2, np.concatenate(gradients)
+
+    def residuals(self, model: Model) -> Host:
+        """Return the fit's residuals, in units of the noise's deviation."""
+        self(model)
+        combination = np.vstack([-self.coefficients, np.eye(self.coefficients.shape[1])])
+        return to_host(self._design @ self._engine.put(combination) / self._roots) / self.noise**0.5
 
     def gradients(self, model: Model, role: str, width: int) -> tuple[Host, Host]:
         """Return the fit's gradient in a role's columns at each row, and their largest scales."""

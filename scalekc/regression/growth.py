@@ -41,7 +41,7 @@ class Growth:
     movement
         The last doubling's root-mean-square change, in standard errors.
     unresolved
-        That change in the outcome's own deviations if it had not settled, and otherwise zero.
+        The error, in the outcome's own deviations, known to remain for want of features.
     """
 
     counts: list[int]
@@ -66,6 +66,8 @@ def grow(fitter: Fitter, task: Task, climb: Callable[[int], Rung[Fit]]) -> tuple
         if rung.features < 0.9 * count:
             return rung.fit, Growth(counts, "rank")
         before, rung = rung, climb(count := min(2 * count, ceiling))
+        # A step much short of a doubling would look settled whatever the truth.
+        is_last = 1.5 * count > ceiling
         counts.append(rung.features)
         change = np.square(rung.answers - before.answers)
         if rung.influence is not None:
@@ -73,9 +75,9 @@ def grow(fitter: Fitter, task: Task, climb: Callable[[int], Rung[Fit]]) -> tuple
         movement = max(0.0, float(np.mean(change / np.maximum(rung.errors, 1e-5) ** 2))) ** 0.5
         if movement <= _SETTLED:
             return rung.fit, Growth(counts, "settled", movement)
-        if count == ceiling >= rows * fitter.pilot.merged_share:
+        if is_last and ceiling < affordable:
             return rung.fit, Growth(counts, "rank", movement)
-        if count == ceiling:
+        if is_last:
             warnings.warn(
                 f"The estimate was still moving, by {movement:.1f} standard errors, when the "
                 f"memory limit stopped the centres at {rung.features:,}. Intervals are widened "

@@ -11,18 +11,37 @@ import numpy as np
 
 from scalekc.arrays import Host, to_host
 from scalekc.data.block import Block, Values
+from scalekc.data.dataset import Dataset
 from scalekc.data.hashing import Purpose, uniform
 from scalekc.engines.engine import Engine
 from scalekc.features.base import FeatureMap
 
-BUCKETS = 512
+_BUCKETS, _BUCKETS_IN_MEMORY = 512, 1024
 
 
-def by_bucket(block: Block, seed: int) -> tuple[Block, Host]:
-    """Sort rows by bucket, and return their buckets too."""
-    buckets = (uniform(block.groups, seed, Purpose.BUCKET) * BUCKETS).astype(np.int16)
-    order = np.argsort(buckets, kind="stable")
-    return block[order], buckets[order]
+@dataclass(frozen=True)
+class Buckets:
+    """Assigns clusters, or independent rows, to buckets."""
+
+    count: int
+    seed: int
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> Self:
+        """Choose the number. It sets the precision of a standard error: 1 / √(2 · count)."""
+        count = _BUCKETS
+        if dataset.is_in_sample:
+            count = min(_BUCKETS_IN_MEMORY, int(dataset.sample.groups.max()) + 1)
+        return cls(count, dataset.table.session.seed)
+
+    def sort(self, block: Block) -> tuple[Block, Host]:
+        """Sort rows by bucket, and return their buckets too."""
+        # Each run of consecutive codes fills every bucket once, from a random start.
+        run, place = np.divmod(block.groups, self.count)
+        start = (uniform(run, self.seed, Purpose.BUCKET) * self.count).astype(int)
+        buckets = ((start + place) % self.count).astype(np.int16)
+        order = np.argsort(buckets, kind="stable")
+        return block[order], buckets[order]
 
 
 def centred(sums: Host, weights: Host) -> Host:
@@ -35,6 +54,7 @@ def factor_sums(
     values: Values,
     weights: Host,
     buckets: Host,
+    count: int,
     engine: Engine,
     dtype: str,
     whole: Host | None = None,
@@ -50,9 +70,9 @@ def factor_sums(
             pieces.append(whole[:, at])
         elif term.roles.isdisjoint(values):
             constant = to_host(alone({role: matrix[:1, :] for role, matrix in values.items()}))
-            pieces.append(np.bincount(buckets, to_host(weights), BUCKETS)[:, None] * constant)
+            pieces.append(np.bincount(buckets, to_host(weights), count)[:, None] * constant)
         else:
-            sums, _ = alone.matrix(values, engine, dtype).bucket_sums(weights, buckets, BUCKETS)
+            sums, _ = alone.matrix(values, engine, dtype).bucket_sums(weights, buckets, count)
             pieces.append(to_host(sums)[:, 0])
     return np.hstack(pieces)
 

@@ -61,5 +61,5 @@ class Overlap:
                 shares[at] = 0
             elif len(near):
                 gaps, _ = KDTree(near).query(population)
-                shares[at] = np.mean(gaps > _INDEX_REACH * near.shape[1])
+                shares[at] = np.mean(gaps > (_INDEX_REACH + 3 / len(near) ** 0.5) * near.shape[1])
         return shares[position.ravel()]

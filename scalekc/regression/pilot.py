@@ -1,5 +1,6 @@
 """The shuffled rows on which kernels are learned and from which centres are drawn."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -41,7 +42,11 @@ class Pilot:
         }
         return cls(block, len(block) / len(dataset.sample), dataset.is_clustered, warps)
 
-    def information(self, inputs: Host, targets: Host) -> float:
+    def warped(self, roles: Iterable[str]) -> Host:
+        """Return the columns of some roles side by side, with their tails drawn in."""
+        return np.hstack([(self.warps[r] or np.asarray)(self.block.values[r]) for r in roles])
+
+    def information(self, roles: Iterable[str], targets: Host) -> float:
         """Return how many independent, equally weighted rows each of these rows is worth.
 
         It compares the sandwich variance of a linear fit with that under independence.
@@ -50,7 +55,9 @@ class Pilot:
         share = 1 / (len(weights) * float(weights @ weights))
         if not self.is_clustered:
             return share
-        design = np.column_stack([np.ones(len(inputs)), inputs]) * np.sqrt(weights)[:, None]
+        design = (
+            np.column_stack([np.ones(len(weights)), self.warped(roles)]) * np.sqrt(weights)[:, None]
+        )
         basis, singular, _ = np.linalg.svd(design, full_matrices=False)
         basis = basis[:, singular > 1e-8 * singular[0]]
         scaled = targets * np.sqrt(weights)[:, None]

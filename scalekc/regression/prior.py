@@ -14,8 +14,9 @@ from scalekc.kernels.metric import Metric
 from scalekc.regression.evidence import Learned, Model
 
 _NEGLIGIBLE_SCALE = 0.01
-# Each fine component's lengthscale divisor, and its variance in units of the detection limit.
-_FINE_COMPONENTS = ((3.0, 20.0), (9.0, 20.0))
+# For each fine component: its lengthscales' divisor, its least variance in units of the detection
+# limit, and its share of any variance that the learned kernel is seen to have missed.
+_FINE_COMPONENTS = ((1.7, 0.0, 2.0), (3.0, 20.0, 1.0), (9.0, 20.0, 0.5))
 
 
 @dataclass(frozen=True)
@@ -26,26 +27,34 @@ class Prior:
     ----------
     signal_to_noise
         The prior variance over the noise variance.
-    information
-        The independent rows that each row of the table is worth.
     """
 
     components: tuple[Component, ...]
     linear: tuple[Term, ...] = ()
     fine: tuple[Component, ...] = ()
     signal_to_noise: float = 1.0
-    information: float = 1.0
 
     @property
     def factors(self) -> tuple[Factor, ...]:
         """The factors of all the components."""
         return tuple(factor for component in self.components for factor in component.factors)
 
-    def bandwidth(self, role: str, rows: int) -> float:
-        """Return the highest frequency in a role's numeric columns that these rows resolve."""
+    @property
+    def main_factors(self) -> tuple[Factor, ...]:
+        """The factors on the first component's roles, from whichever component varies most."""
+        roles = {factor.role for factor in self.components[0].factors}
+        rivals = [
+            Component(own, component.variance)
+            for component in self.components
+            if (own := tuple(factor for factor in component.factors if factor.role in roles))
+        ]
+        return max(rivals, key=_variation).factors
+
+    def bandwidth(self, role: str, rows: float) -> float:
+        """Return the highest frequency in a role's numeric columns that the rows resolve."""
         frequencies = [0.0]
         for component in self.components:
-            power = component.variance * self.signal_to_noise * self.information * rows
+            power = component.variance * self.signal_to_noise * rows
             frequencies += [
                 factor.metric.scales.max() * (2 * np.log(power)) ** 0.5
                 for factor in component.factors
@@ -67,11 +76,10 @@ class Prior:
         return shortest
 
 
-def freeze(model: Model, backed: Mapping[str, int], rows: float, information: float) -> Prior:
+def freeze(model: Model, backed: Mapping[str, int], rows: float) -> Prior:
     """Freeze a search's result, leaving possible whatever its ``rows`` could not have detected.
 
-    ``backed`` gives the width of each role that gets a linear term. If there are any, the kernel
-    also gets fine components, to which features go once the learned ones are exhausted.
+    ``backed`` gives the width of each role that gets a linear term.
     """
     kernels = [candidate for candidate in model if candidate.linear_role is None]
     variances = np.maximum([candidate.variance for candidate in kernels], 1 / rows)
@@ -85,19 +93,20 @@ def freeze(model: Model, backed: Mapping[str, int], rows: float, information: fl
         ColumnTerm(role, width, max(learned.get(role, 0.1 / width), 0.1 / rows) / total)
         for role, width in backed.items()
     )
-    roles = {factor.role for factor in components[0].factors}
-    rivals = [
-        Component(own, component.variance)
-        for component in components
-        if (own := tuple(factor for factor in component.factors if factor.role in roles))
-    ]
+    return Prior(components, linear, (), total)
+
+
+def with_fine_components(prior: Prior, rows: float, missed: float) -> Prior:
+    """Add shorter-ranged copies of the main kernel, which get features once it is exhausted.
+
+    ``missed`` is the structure seen in the search's residuals, as a share of their variance.
+    """
     fine = tuple(
-        Component(
-            tuple(_finer(f, divisor) for f in max(rivals, key=_variation).factors), v / rows / total
-        )
-        for divisor, v in (_FINE_COMPONENTS if backed else ())
+        Component(tuple(_finer(factor, divisor) for factor in prior.main_factors), variance)
+        for divisor, least, share in _FINE_COMPONENTS
+        if (variance := max(least / rows, share * missed) / prior.signal_to_noise) > 0
     )
-    return Prior(components, linear, fine, total, information)
+    return replace(prior, fine=fine)
 
 
 def _variation(component: Component) -> float:

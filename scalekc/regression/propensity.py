@@ -55,6 +55,7 @@ class Propensity:
 
     regression: Regression | None
     spread: Host
+    dtype: str = "float64"
 
     @classmethod
     def fit(cls, fitter: Fitter, task: Task, prior: Prior, count: int) -> Self:
@@ -74,12 +75,14 @@ class Propensity:
         energy, directions = np.linalg.eigh(scaled.T @ (scaled * block.weights[:, None]))
         kept = directions[:, energy >= 1e-6 * energy[-1]][:, -_MOST_INDICES:]
         solution = replace(regression.solution, coefficients=regression.coefficients / unit @ kept)
-        return cls(replace(regression, solution=solution), spread)
+        return cls(
+            replace(regression, solution=solution),
+            spread,
+            fitter.precision(regression, task.target, 0.003),
+        )
 
     def extend(self, values: Values, engine: Engine) -> Values:
         """Add the index to rows on the engine's device."""
         if self.regression is None:
             return values | {INDEX: next(iter(values.values()))[:, :0]}
-        return values | {
-            INDEX: self.regression.predict(values, engine, self.regression.precision(0.003))
-        }
+        return values | {INDEX: self.regression.predict(values, engine, self.dtype)}

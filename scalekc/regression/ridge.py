@@ -46,15 +46,8 @@ class Regression:
         """Evaluate rows that are on the engine's device."""
         return self.features.matrix(values, engine, dtype).times(engine.put(self.coefficients))
 
-    def precision(self, error: float) -> str:
-        """Return the type of tiles whose rounding stays below ``error`` in predictions."""
-        rounding = (
-            np.finfo(np.float32).eps / 2 * np.linalg.norm(self.coefficients, axis=0).max(initial=0)
-        )
-        return "float32" if rounding < error else "float64"
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Task:
     """One regression to be fitted. ``None`` asks for a value to be learned.
 
@@ -84,6 +77,7 @@ class Fitter:
         self.session = dataset.table.session
         self._sample: ImportanceSample | None = None
         self._emphasis: tuple[Factor, ...] = ()
+        self._information: dict[Task, float] = {}
         self._inputs: dict[str, None] = {}
 
     @cached_property
@@ -104,8 +98,23 @@ class Fitter:
         if task.penalty is not None and family.is_fixed:
             return Prior((Component(sum(family.fixed.values(), ())),))
         targets = task.target(self.pilot.block.values)
-        search = Search(self.pilot, dataset.variables, family, targets, self.engine)
+        search = Search(
+            self.pilot, dataset.variables, family, targets, self.information(task), self.engine
+        )
         return search.run(dataset.table.rows)
+
+    def information(self, task: Task) -> float:
+        """Return the independent rows that each pilot row is worth to a task."""
+        if task not in self._information:
+            worth = self.pilot.information(
+                task.family.kernels, task.target(self.pilot.block.values)
+            )
+            self._information[task] = worth
+        return self._information[task]
+
+    def independent_rows(self, task: Task, rows: int) -> float:
+        """Return what some rows of the table are worth, after weights, clusters and copies."""
+        return self.information(task) * self.pilot.merged_share * rows
 
     def sample(self, features: int = 1) -> ImportanceSample:
         """Return a sample large enough to precondition this many features."""
@@ -136,11 +145,16 @@ class Fitter:
             [self.pilot.block[: count // 2], self.sample().cut(count // 2)]
         ).values
 
-    def residual_variance(self, fit: Regression, target: Target) -> float:
-        """Return the mean squared residual on some pilot rows."""
+    def precision(self, fit: Regression, target: Target, share: float) -> str:
+        """Return the type of tiles whose rounding stays below a share of the residuals' size."""
+        if self.dataset.is_in_sample:
+            return "float64"
         block = self.engine.place(self.pilot.block.head(1000))
-        residuals = target(block.values) - fit.predict(block.values, self.engine)
-        return float(to_host(block.weights @ (residuals * residuals)).mean())
+        single, double = (fit.predict(block.values, self.engine, t) for t in ("float32", "float64"))
+        rounding, noise = (
+            np.linalg.norm(to_host(v - double)) for v in (single, target(block.values))
+        )
+        return "float32" if rounding < share * noise else "float64"
 
     def fit(
         self,
@@ -157,7 +171,9 @@ class Fitter:
         table = table or self.dataset.table
         penalty, damping = task.penalty, 0.0
         if penalty is None:
-            penalty = 1 / (prior.signal_to_noise * prior.information * table.rows * undersmoothing)
+            penalty = 1 / (
+                prior.signal_to_noise * self.independent_rows(task, table.rows) * undersmoothing
+            )
             damping = _DAMPING * penalty
         if task.centres is not None:
             terms: tuple[Term, ...] = (NystromTerm.at(prior.components[0], task.centres),)
@@ -170,10 +186,5 @@ class Fitter:
         features = FeatureMap(terms + prior.linear)
         sample = partial(self.sample, features.size)
         problem = Problem(features, task.target, penalty, self.engine, damping=damping)
-        return Regression(
-            features,
-            solve(problem, table, self.dataset.width, sample, solver, tolerance),
-            penalty,
-            damping,
-            prior,
-        )
+        solution = solve(problem, table, self.dataset.width, sample, solver, tolerance)
+        return Regression(features, solution, penalty, damping, prior)

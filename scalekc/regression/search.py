@@ -14,8 +14,9 @@ from scalekc.kernels.factor import Component, Factor
 from scalekc.kernels.formulas import Gaussian, Kernel, Linear
 from scalekc.kernels.metric import Metric
 from scalekc.regression.evidence import Candidate, Evidence, Learned, Model
+from scalekc.regression.neighbours import neighbour_covariance
 from scalekc.regression.pilot import Pilot
-from scalekc.regression.prior import Prior, freeze
+from scalekc.regression.prior import Prior, freeze, with_fine_components
 from scalekc.regression.screening import Screen
 
 _START_ROWS, _START_STEPS = 2000, 12
@@ -64,13 +65,13 @@ class Search:
         variables: Mapping[str, Variable],
         family: Family,
         targets: Host,
+        information: float,
         engine: Engine,
     ) -> None:
         self.pilot, self.variables, self.family = pilot, variables, family
-        self.targets, self.engine = targets, engine
-        roles, values = family.kernels, pilot.block.values
-        inputs = np.hstack([(pilot.warps[role] or np.asarray)(values[role]) for role in roles])
-        self.information = pilot.information(inputs, targets)
+        self.targets, self.information, self.engine = targets, information, engine
+        roles = family.kernels
+        inputs = pilot.warped(roles)
         self.screen = Screen.of(
             inputs, targets, pilot.block.weights, self.information * len(inputs)
         )
@@ -90,19 +91,21 @@ class Search:
             evidence = self._evidence(model, _START_ROWS)
             tried = [evidence.minimise(start, _START_STEPS) for start in starts]
             model = min(tried, key=lambda pair: pair[1])[0]
-        model, loss = self._evidence(model, rows).minimise(model, _REFINE_STEPS)
+        evidence = self._evidence(model, rows)
+        model, loss = evidence.minimise(model, _REFINE_STEPS)
         if rotated := self._rotated(model, rows):
-            rotated, rotated_loss = self._evidence(rotated, rows).minimise(rotated, _REFINE_STEPS)
+            rival = self._evidence(rotated, rows)
+            rotated, rotated_loss = rival.minimise(rotated, _REFINE_STEPS)
             entries = sum(_free_entries(f.mixing) for summand in rotated for f in summand.learned)
             if loss - rotated_loss > _PRICE_OF_AN_ENTRY * entries:
-                model = rotated
-        widths = {role: self.variables[role].width for role in self.family.kernels}
-        return freeze(
-            model,
-            {} if self.family.is_plain else widths,
-            self.information * rows,
-            self.information * self.pilot.merged_share,
-        )
+                model, evidence = rotated, rival
+        count = self.information * rows
+        if self.family.is_plain:
+            return freeze(model, {}, count)
+        prior = freeze(model, {r: self.variables[r].width for r in self.family.kernels}, count)
+        residuals, block = evidence.residuals(model), self.pilot.block.head(rows)
+        shared, error = neighbour_covariance(block, prior.main_factors, residuals, residuals)
+        return with_fine_components(prior, count, float(np.mean(shared - 2 * error)))
 
     def _start(self, reach: float, doubt: float) -> Model:
         family = self.family

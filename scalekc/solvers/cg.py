@@ -6,16 +6,17 @@ a tenth of the rows or fewer, and the table is read about twice.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
 
-from scalekc.arrays import Cholesky, Host, to_host
+from scalekc.arrays import Host, to_host
 from scalekc.data.block import Block
 from scalekc.data.table import Table
 from scalekc.errors import NotConvergedError
-from scalekc.solvers.problem import Problem, Solution, factorise
+from scalekc.solvers.normal import normal_equations
+from scalekc.solvers.problem import Problem, Solution
 from scalekc.solvers.sampling import ImportanceSample
 
 Operator = Callable[[Host], Host]
@@ -87,25 +88,14 @@ def _dot(left: Host, right: Host) -> Host:
     return np.einsum("ij,ij->j", left, right)
 
 
-@dataclass
 class _System:
-    """The penalised normal equations, on any of the sets of rows."""
+    """The penalised normal equations on any of the sets of rows, factorised on the smallest."""
 
-    problem: Problem
-    small: Block
-    table: Table
-    dtype: str = "float32"
-    factor: Cholesky = field(init=False)
-
-    def __post_init__(self) -> None:
-        gram, moment = self.problem.normal_equations(Table.of(self.small, self.table.session))
-        self.ridge = self.problem.ridge()
-        gram += self.ridge
-        self.factor, self.jitter = factorise(gram, self.problem.damping)
-        self.start = self.factor.solve_host(moment)
-
-    def penalty_times(self, vectors: Host) -> Host:
-        return to_host(self.ridge @ self.problem.engine.put(vectors)) + self.jitter * vectors
+    def __init__(self, problem: Problem, small: Block, table: Table, dtype: str) -> None:
+        self.problem, self.table, self.dtype = problem, table, dtype
+        equations = normal_equations(problem, Table.of(small, table.session), can_repeat=True)
+        self.start, self.jitter = equations.coefficients, equations.jitter
+        self.precondition, self.penalty_times = equations.solve, equations.penalty_times
 
     def operator(self, table: Table) -> Operator:
         return lambda vectors: (
@@ -118,7 +108,7 @@ class _System:
 
     def solve_roughly(self, table: Table, residual: Host, reduction: float) -> Host:
         """Solve on a sample until the error's energy has fallen by ``reduction``."""
-        steps = conjugate_gradients(self.operator(table), self.factor.solve_host, residual)
+        steps = conjugate_gradients(self.operator(table), self.precondition, residual)
         solution, _, first = next(steps)
         for _, (solution, _, energy) in zip(range(_MOST_INNER_STEPS), steps, strict=False):  # noqa: B007
             if (energy <= reduction * first).all():
@@ -131,7 +121,7 @@ class _System:
         single, _ = problem.residual_block(coefficients, "float32", True, probe)
         double, noise = problem.residual_block(coefficients, "float64", True, probe)
         # Rounded arithmetic averages out over the rows. Rounded centres do not.
-        scattered = _dot(single - double, self.factor.solve_host(single - double))
+        scattered = _dot(single - double, self.precondition(single - double))
         values, vectors = engine.put_values(probe.values), engine.put(coefficients)
         rounded = engine.matrix(problem.features.matrix(values, engine, "float32").panels)
         shift = rounded.times(vectors) - problem.features.matrix(values, engine).times(vectors)
@@ -148,7 +138,7 @@ def excess_meter(
 
     def excess(coefficients: Host) -> float:
         residual, noise = system.residual(table, coefficients)
-        energy = _dot(residual, system.factor.solve_host(residual))
+        energy = _dot(residual, system.precondition(residual))
         return float(np.max(energy / (noise + _SMALLEST_NOISE))) * table.rows / size
 
     return excess
@@ -162,8 +152,8 @@ def solve_cg(
     columns = sum(matrix.shape[1] for matrix in sample.block.values.values())
     small = sample.cut(factorised_rows(table.rows, size, columns))
     large = sample.cut(inner_rows(table.rows, size, columns, table.session.memory))
-    system = _System(problem, small, table)
-    coefficients, precondition = system.start, system.factor.solve_host
+    system = _System(problem, small, table, "float32")
+    coefficients, precondition = system.start, system.precondition
 
     probe = large[:: len(large) // 500 + 1]
     single = coefficients.astype(np.float32).astype(float)
@@ -171,7 +161,7 @@ def solve_cg(
     if (rounding > _ROUNDING_SHARE * options.tolerance * noise * size / table.rows).any():
         system.dtype = "float64"
 
-    if len(large) > 3 * len(small):
+    if 3 * len(small) < len(large) < table.rows / 3:
         inner = Table.of(large, table.session)
         residual, _ = system.residual(inner, coefficients)
         coefficients = coefficients + system.solve_roughly(inner, residual, 0.03)

@@ -7,8 +7,8 @@ from dask.utils import format_bytes
 from scalekc.data.table import Table
 from scalekc.errors import InputError, MemoryLimitError
 from scalekc.solvers.cg import ConjugateGradient, factorised_rows, pass_cost, solve_cg
-from scalekc.solvers.direct import solve_direct
 from scalekc.solvers.falkon import import_falkon, solve_falkon
+from scalekc.solvers.normal import normal_equations
 from scalekc.solvers.problem import Problem, Solution
 from scalekc.solvers.sampling import ImportanceSample
 
@@ -65,11 +65,15 @@ def solve(
     """Solve with the given solver or, for ``"auto"``, the cheaper one."""
     size = problem.features.size
     if solver == "auto":
-        is_cheap = table.rows * size**2 < _NEGLIGIBLE_COST or size < 3 * pass_cost(columns)
+        entry_cost = size if problem.damping else 3 * size
+        is_cheap = table.rows * size * entry_cost < _NEGLIGIBLE_COST or entry_cost < 2 * pass_cost(
+            columns
+        )
         is_short = table.rows < 1.5 * factorised_rows(table.rows, size, columns)
         solver = "direct" if is_cheap or is_short else "cg"
     if solver == "direct":
-        return solve_direct(problem, table)
+        equations = normal_equations(problem, table, can_repeat=False)
+        return Solution(equations.coefficients, "direct", jitter=equations.jitter)
     if solver == "falkon":
         return solve_falkon(problem, table, sample(), tolerance)
     options = solver if isinstance(solver, ConjugateGradient) else ConjugateGradient(tolerance)

@@ -4,19 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
-import numpy as np
-
-from scalekc.arrays import Array, Cholesky, Host, namespace, to_host
+from scalekc.arrays import Array, Host, to_host
 from scalekc.data.block import Block, Values
 from scalekc.data.table import Table
 from scalekc.engines.engine import Engine
-from scalekc.errors import NotConvergedError
 from scalekc.features.base import FeatureMap
 
 Target = Callable[[Values], Array]
 """Maps a block's values to its (rows, outputs) targets, on the same device."""
-
-_SINGLE_PRECISION_JITTER = 3e-14
 
 
 @dataclass(frozen=True)
@@ -63,23 +58,19 @@ class Problem:
             replace(block, values=self.extend(block.values, self.engine)) if self.extend else block
         )
 
-    def normal_equations(self, table: Table) -> tuple[Array, Host]:
-        """Return NᵀWN, on the device, and NᵀWy."""
-        gram, moment = self.engine.resident(table).sum(
-            self._normal_block, "direct solve", 8 * self.features.size**2
-        )
+    def gram(self, table: Table, basis: Host | None = None) -> tuple[Array, Host]:
+        """Return NᵀWN, on the device, and NᵀWy. With a basis B, N stands for NB."""
+        work, size = partial(self._gram_block, basis), 8 * self.features.size**2
+        gram, moment = self.engine.resident(table).sum(work, "direct solve", size)
         return self.engine.put(gram), moment
 
-    def ridge(self) -> Array:
-        """Return the penalty's matrix, on the device."""
-        ridge = self.features.norm(self.engine)
-        ridge *= self.penalty
-        return ridge
-
-    def _normal_block(self, block: Block) -> tuple[Host, Host]:
+    def _gram_block(self, basis: Host | None, block: Block) -> tuple[Host, Host]:
         block = self._place(block)
-        matrix = self.features.matrix(block.values, self.engine)
-        gram, moment = matrix.gram(block.weights, self.target(block.values))
+        gram, moment = self.features.matrix(block.values, self.engine).gram(
+            block.weights,
+            self.target(block.values),
+            None if basis is None else self.engine.put(basis),
+        )
         return to_host(gram), to_host(moment)
 
     def residual_moment(self, table: Table, coefficients: Host, dtype: str) -> tuple[Host, Host]:
@@ -103,17 +94,3 @@ class Problem:
             self.target(block.values) if has_target else None,
         )
         return to_host(moment), to_host(block.weights @ (residuals * residuals))
-
-
-def factorise(matrix: Array, damping: float = 0.0) -> tuple[Cholesky, float]:
-    """Factorise normal equations, with the least diagonal jitter that hides their rounding."""
-    trace = float(namespace(matrix).linalg.trace(matrix))
-    jitter = max(np.finfo(float).eps * trace, min(damping, _SINGLE_PRECISION_JITTER * trace))
-    for _ in range(8):
-        try:
-            return Cholesky(matrix, jitter), jitter
-        except np.linalg.LinAlgError:
-            jitter *= 10
-    raise NotConvergedError(
-        "The normal equations are not finite. Check the lengthscales, centres and penalty."
-    )

@@ -1,0 +1,46 @@
+"""A check for confounding that both the outcome and the treatment regression have missed."""
+
+import warnings
+
+import numpy as np
+
+from scalekc.arrays import to_host
+from scalekc.errors import ResolutionWarning
+from scalekc.regression.neighbours import neighbour_covariance
+from scalekc.regression.propensity import INDEX, Propensity
+from scalekc.regression.ridge import Fitter, Regression, Task
+
+_ROWS = 20_000
+_SIGNIFICANT = 4.0
+# Neighbours share only part of what was missed, so the bias exceeds what they show.
+_ATTENUATION = 3.0
+
+
+def leftover_confounding(
+    fitter: Fitter, fit: Regression, task: Task, propensity: Propensity, dosing: Task
+) -> float:
+    """Return the bias to expect, in the outcome's deviations, and warn of it. Usually it is zero.
+
+    One row's outcome residual has nothing to do with another's treatment residual, unless both
+    still hold the same function of the covariates.
+    """
+    assert propensity.regression is not None
+    engine, block = fitter.engine, fitter.pilot.block.head(_ROWS)
+    values = propensity.extend(engine.put_values(block.values), engine)
+    of_outcome = to_host(task.target(values) - fit.predict(values, engine))
+    doses, index = dosing.target(block.values), to_host(values[INDEX])
+    design = np.column_stack([np.ones(len(block)), index])
+    of_dose = doses - design @ np.linalg.lstsq(design, doses)[0]
+    factors = propensity.regression.prior.main_factors
+    shared, error = neighbour_covariance(block, factors, of_outcome, of_dose)
+    is_clear = np.abs(shared) > error * np.sqrt(_SIGNIFICANT**2 + 2 * np.log(len(shared)))
+    if not is_clear.any():
+        return 0.0
+    warnings.warn(
+        "Some confounding is too intricate for the features: rows with like covariates still have "
+        "related residuals. Intervals are widened by a rough estimate of the bias. More centres, "
+        "or covariates transformed to act more simply, may sharpen them.",
+        ResolutionWarning,
+        stacklevel=5,
+    )
+    return _ATTENUATION * float(np.max(np.abs(shared) * is_clear / propensity.spread**2))
