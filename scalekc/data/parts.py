@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 BLOCK_ROWS = 62_500
-_SMALLEST_PART = 2048
+_SMALLEST_PART = 1024
 
 
 @dataclass(frozen=True)

@@ -93,6 +93,7 @@ class RandomFourier:
         """Build about ``count`` features for the components, given shuffled rows of the data."""
         generator = np.random.default_rng(seed)
         head = {role: matrix[:256] for role, matrix in rows.items()}
+        components = [component for component in components if component.anchors is None]
         shares = np.array([component.variance for component in components]) ** 0.25
         counts = np.maximum(1, np.rint(count / 2 * shares / shares.sum())).astype(int)
         return tuple(

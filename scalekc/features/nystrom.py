@@ -84,7 +84,7 @@ def choose_centres(
     No centre is added to explain a variance below ``negligible``.
     """
     pool = max(count, min(_MOST_CANDIDATES, _CANDIDATES_PER_CENTRE * count + 200))
-    candidates = [NystromTerm.at(component, rows).select(slice(pool)) for component in components]
+    candidates = [NystromTerm.at(c, c.anchors or rows).select(slice(pool)) for c in components]
     orders, gains, cutoff = [], [], negligible
     for term in candidates:
         order, explained = pivots(term.norm(), cutoff / term.variance)

@@ -30,10 +30,14 @@ class Factor:
 
 @dataclass(frozen=True)
 class Component:
-    """One summand of a kernel: ``variance`` times the product of the factors."""
+    """One summand of a kernel: ``variance`` times the product of the factors.
+
+    A component with ``anchors`` matters only near those rows, and takes its centres from them.
+    """
 
     factors: tuple[Factor, ...]
     variance: float = 1.0
+    anchors: Values | None = None
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from scalekc.data.block import Block
 from scalekc.kernels.factor import Factor
 
 _MOST_DIMENSIONS = 8
+_BINS = 40
+_SIGNIFICANT = 3.5
 
 
 def neighbour_covariance(
@@ -33,3 +35,26 @@ def neighbour_covariance(
     )
     terms = own * theirs[nearest] * (weights / (weights.sum() + 1e-300))[:, None]
     return terms.sum(axis=0), np.linalg.norm(terms, axis=0)
+
+
+def missed_along_columns(
+    values: Host, residuals: Host, weights: Host
+) -> list[tuple[float, int, Host]]:
+    """Find the columns that by themselves explain residuals beyond chance.
+
+    Returns the variance explained, the column, and the rows around where it explains the most.
+    """
+    bins = min(_BINS, len(values) // 20 + 1)
+    scores = residuals * weights[:, None]
+    missed = []
+    for at, column in enumerate(values.T):
+        ordered = np.sort(column)
+        place = np.searchsorted(ordered[len(ordered) * np.arange(1, bins) // bins], column)
+        totals = np.maximum(np.bincount(place, weights), 1e-300)
+        sums = np.array([np.bincount(place, score) for score in scores.T])
+        chance = np.array([np.bincount(place, score**2) for score in scores.T]) / totals
+        excess = np.sum(np.square(sums) / totals - chance, axis=0)
+        if excess.sum() > _SIGNIFICANT * np.sqrt(2 * np.square(chance).sum()):
+            near = np.abs(place[:, None] - np.argsort(-excess)[:2]).min(axis=1) <= 1
+            missed.append((float(excess.sum()) / len(sums), at, np.flatnonzero(near)))
+    return sorted(missed, key=lambda found: -found[0])

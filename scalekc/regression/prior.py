@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from scalekc.data.block import Values
 from scalekc.data.encoding import Variable
 from scalekc.features.base import Term
 from scalekc.features.columns import ColumnTerm
@@ -17,6 +18,7 @@ _NEGLIGIBLE_SCALE = 0.01
 # For each fine component: its lengthscales' divisor, its least variance in units of the detection
 # limit, and its share of any variance that the learned kernel is seen to have missed.
 _FINE_COMPONENTS = ((1.7, 0.0, 2.0), (3.0, 20.0, 1.0), (9.0, 20.0, 0.5))
+_SHARP_COMPONENTS = ((7.0, False), (30.0, True), (130.0, True))
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,16 @@ def with_fine_components(prior: Prior, rows: float, missed: float) -> Prior:
         if (variance := max(least / rows, share * missed) / prior.signal_to_noise) > 0
     )
     return replace(prior, fine=fine)
+
+
+def with_sharp_column(prior: Prior, factor: Factor, missed: float, anchors: Values) -> Prior:
+    """Add very short-ranged kernels on one column, whose threshold or wiggles were missed."""
+    variance = 2 * missed / prior.signal_to_noise
+    sharp = tuple(
+        Component((_finer(factor, divisor),), variance, anchors if is_local else None)
+        for divisor, is_local in _SHARP_COMPONENTS
+    )
+    return replace(prior, fine=prior.fine + sharp)
 
 
 def _variation(component: Component) -> float:

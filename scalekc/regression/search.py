@@ -14,15 +14,16 @@ from scalekc.kernels.factor import Component, Factor
 from scalekc.kernels.formulas import Gaussian, Kernel, Linear
 from scalekc.kernels.metric import Metric
 from scalekc.regression.evidence import Candidate, Evidence, Learned, Model
-from scalekc.regression.neighbours import neighbour_covariance
+from scalekc.regression.neighbours import missed_along_columns, neighbour_covariance
 from scalekc.regression.pilot import Pilot
-from scalekc.regression.prior import Prior, freeze, with_fine_components
+from scalekc.regression.prior import Prior, freeze, with_fine_components, with_sharp_column
 from scalekc.regression.screening import Screen
 
 _START_ROWS, _START_STEPS = 2000, 12
 _REFINE_ROWS, _REFINE_STEPS = 6000, 25
 _FEW_COLUMNS, _MOST_COLUMNS = 24, 48
 _MOST_DIRECTIONS = 8
+_MOST_SHARP_COLUMNS = 6
 _MOST_LINEAR_COLUMNS = 150
 _ACTIVE_SHARE = 0.05
 # Fitted to noise alone, each entry of a linear map gains up to 1.5 in log-likelihood.
@@ -105,7 +106,18 @@ class Search:
         prior = freeze(model, {r: self.variables[r].width for r in self.family.kernels}, count)
         residuals, block = evidence.residuals(model), self.pilot.block.head(rows)
         shared, error = neighbour_covariance(block, prior.main_factors, residuals, residuals)
-        return with_fine_components(prior, count, float(np.mean(shared - 2 * error)))
+        prior = with_fine_components(prior, count, float(np.mean(shared - 2 * error)))
+        for role in self.family.summands[0]:
+            values, is_level = block.values[role], self.variables[role].is_indicator
+            missed = missed_along_columns(values, residuals, block.weights)
+            for variance, column, near in [m for m in missed if not is_level[m[1]]][
+                :_MOST_SHARP_COLUMNS
+            ]:
+                metric = Metric(np.array([column]), np.ones(1), self.pilot.warps[role])
+                prior = with_sharp_column(
+                    prior, Factor(role, Gaussian(), metric), variance, {role: values[near]}
+                )
+        return prior
 
     def _start(self, reach: float, doubt: float) -> Model:
         family = self.family

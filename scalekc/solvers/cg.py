@@ -7,7 +7,7 @@ a tenth of the rows or fewer, and the table is read about twice.
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, islice
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from scalekc.arrays import Host, to_host
 from scalekc.data.block import Block
 from scalekc.data.table import Table
 from scalekc.errors import NotConvergedError
+from scalekc.resources import blas_threads
 from scalekc.solvers.normal import normal_equations
 from scalekc.solvers.problem import Problem, Solution
 from scalekc.solvers.sampling import ImportanceSample
@@ -24,6 +25,8 @@ Operator = Callable[[Host], Host]
 _ROUNDING_SHARE = 0.3
 _TRUSTED_CONTRACTION = 0.1
 _MOST_INNER_STEPS = 40
+# Half of one more preconditioned step costs no pass, and about halves the error's energy.
+_HALF_STEP_GAIN = 2.0
 _SMALLEST_NOISE = 1e-10
 
 
@@ -109,11 +112,11 @@ class _System:
     def solve_roughly(self, table: Table, residual: Host, reduction: float) -> Host:
         """Solve on a sample until the error's energy has fallen by ``reduction``."""
         steps = conjugate_gradients(self.operator(table), self.precondition, residual)
-        solution, _, first = next(steps)
-        for _, (solution, _, energy) in zip(range(_MOST_INNER_STEPS), steps, strict=False):  # noqa: B007
-            if (energy <= reduction * first).all():
+        solution, step, first = next(steps)
+        for solution, step, energy in islice(steps, _MOST_INNER_STEPS):  # noqa: B007
+            if (energy <= _HALF_STEP_GAIN * reduction * first).all():
                 break
-        return solution
+        return solution + step / 2
 
     def rounding_energy(self, probe: Block, coefficients: Host) -> tuple[Host, Host]:
         """Return the error that float32 tiles would leave in the solution, and the noise."""
@@ -153,6 +156,13 @@ def solve_cg(
     small = sample.cut(factorised_rows(table.rows, size, columns))
     large = sample.cut(inner_rows(table.rows, size, columns, table.session.memory))
     system = _System(problem, small, table, "float32")
+    # Idle BLAS threads spin after each small product, on the cores that the next pass needs.
+    with blas_threads(1):
+        return _iterate(system, small, large, options)
+
+
+def _iterate(system: _System, small: Block, large: Block, options: ConjugateGradient) -> Solution:
+    table, size = system.table, system.problem.features.size
     coefficients, precondition = system.start, system.precondition
 
     probe = large[:: len(large) // 500 + 1]
@@ -182,7 +192,7 @@ def solve_cg(
         before = excess
         if contraction < _TRUSTED_CONTRACTION:
             # The preconditioner has proved accurate, so its next step needs no pass to check it.
-            change, excess = change + step, 2 * contraction * excess
+            change, excess = change + step, 4 * contraction * excess
         if excess <= options.tolerance:
             return Solution(
                 coefficients + change, "cg", passes, excess, system.dtype, system.jitter
