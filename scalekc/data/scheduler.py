@@ -1,7 +1,6 @@
 """Sum a function over parts: inline, on Dask's threads or on the active client."""
 
 import sys
-import uuid
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import CancelledError
 from functools import partial
@@ -13,6 +12,7 @@ from dask.callbacks import Callback
 from dask.delayed import Delayed
 
 from scalekc.data.parts import Part
+from scalekc.data.sources import is_instance
 from scalekc.errors import ScalekcError
 from scalekc.resources import blas_threads, thread_count
 
@@ -60,15 +60,30 @@ def total(results: Iterable[Any]) -> Any:
     return running
 
 
-def _run_task(work: Work, on_worker: bool, starts: Sequence[int], *contents: Any) -> Any:
-    if on_worker:
-        blas_threads(1)  # a worker without a nanny starts with one for every core
-    return total(work(at, data) for at, data in zip(starts, contents, strict=True))
+class _Task:
+    """Sums the work over a run of parts. Dask sees only the inputs that it has to supply.
 
+    Anything else would become a task of its own, which draws its dependants to one worker.
+    """
 
-def _opaque(value: Any) -> Delayed:
-    # Left to itself, Dask would hash and search every array inside.
-    return dask.delayed(partial(_identity, value), name=f"hold-{uuid.uuid4().hex}", pure=False)()
+    def __init__(self, starts: list[int], on_worker: bool) -> None:
+        self.starts, self.on_worker = starts, on_worker
+        self.inputs: list[Any] = []
+
+    def delayed(self, *inputs: Any) -> Delayed:
+        """Bind the work and the parts' contents."""
+        supplied: list[Any] = []
+        for given in inputs:
+            is_lazy = isinstance(given, Delayed) or is_instance(given, "distributed", "Future")
+            self.inputs.append(len(supplied) if is_lazy else given)
+            supplied += [given] * is_lazy
+        return dask.delayed(self, name="scalekc-pass", pure=False, traverse=False)(*supplied)
+
+    def __call__(self, *supplied: Any) -> Any:
+        if self.on_worker:
+            blas_threads(1)  # a worker without a nanny starts with one for every core
+        work, *contents = (supplied[at] if isinstance(at, int) else at for at in self.inputs)
+        return total(work(at, content) for at, content in zip(self.starts, contents, strict=True))
 
 
 def _identity(value: Any) -> Any:
@@ -87,13 +102,12 @@ class Scheduler:
         """Return the sum of ``work`` over the parts, added in a fixed order."""
         contents = [part.content for part in self.parts]
         if len(contents) == 1 and not isinstance(contents[0], Delayed):
-            return _run_task(work, False, [0], contents[0])
+            return work(0, contents[0])
         if client := active_client():
             with blas_threads(1):
                 return self._sum_on_cluster(client, work, advance)
         workers = max(1, min(thread_count(), max_local_tasks, len(contents)))
-        wrapped = [c if isinstance(c, Delayed) else _opaque(c) for c in contents]
-        leaves = self._leaves(work, wrapped, workers, False)
+        leaves = self._leaves(work, contents, workers, False)
         rows = {leaf.key: count for leaf, count in leaves}
         report = Callback(posttask=lambda key, *_: advance(rows.get(key, 0)))
         roots = [root for root, _ in _reduce(leaves, 2)]
@@ -108,12 +122,13 @@ class Scheduler:
         # A task holds all its Dask inputs at once, but loads other parts one at a time.
         is_lazy = isinstance(self.parts[0].content, Delayed)
         count = len(contents) if is_lazy else min(len(contents), workers * rounds)
-        shared = _opaque(work)
+        # Many tasks share one copy of the work, which may hold thousands of centres.
+        shared = dask.delayed(partial(_identity, work), pure=False)() if count > FAN_IN else work
         leaves = []
         for run in np.array_split(np.arange(len(contents)), count):
             parts = [self.parts[i] for i in run]
-            task = dask.delayed(_run_task, name="scalekc-pass", pure=False)(
-                shared, on_worker, [part.start for part in parts], *(contents[i] for i in run)
+            task = _Task([part.start for part in parts], on_worker).delayed(
+                shared, *(contents[i] for i in run)
             )
             leaves.append((task, parts[-1].stop - parts[0].start))
         return leaves
@@ -142,10 +157,8 @@ class Scheduler:
     def _ship(self, client: Any) -> list[Any]:
         """Send rows held in memory to the workers, once for all passes."""
         contents = [part.content for part in self.parts]
-        if isinstance(contents[0], Delayed):
+        if callable(contents[0]):  # a loader, or a Delayed
             return contents
-        if callable(contents[0]):
-            return [_opaque(content) for content in contents]
         if self._shipped is None:
             self._shipped = client.scatter([partial(_identity, c) for c in contents], hash=False)
         return self._shipped

@@ -15,16 +15,21 @@ _DEVICE_TILE_BYTES = 2**28
 _GRAM_TILE_ENTRIES = 4_000_000
 
 
-def evaluate(panel: Panel, rows: slice | None = None) -> Array:
-    """Return some rows of a panel as a dense matrix."""
+def evaluate(panel: Panel, rows: slice | None = None, scratch: Host | None = None) -> Array:
+    """Return some rows of a panel as a dense matrix, in ``scratch`` if that is given."""
     product = None
     for inner in panel:
         tile = inner.left if rows is None else inner.left[rows, :]
-        if inner.right is not None:
+        if inner.right is not None and scratch is not None and product is None:
+            tile = np.matmul(tile, inner.right, out=scratch[: len(tile)])
+        elif inner.right is not None:
             tile = tile @ inner.right
         if inner.profile is not None:
             tile = apply(inner.profile, tile, inner.limits)
-        product = tile if product is None else product * tile
+        if product is None:
+            product = tile
+        else:
+            product *= tile
     return product
 
 
@@ -57,9 +62,19 @@ class TiledMatrix:
         self._tile_rows = max(32, budget // (self.width * np.dtype(dtype).itemsize))
 
     def _tiles(self, step: int) -> Iterator[tuple[slice, list[Array]]]:
+        # Dask's workers hand freed memory back at once, so a fresh tile would fault in every page.
+        scratch = [
+            np.empty((min(step, self.rows), width_of(panel)), self.dtype)
+            if self._xp is np
+            else None
+            for panel in self.panels
+        ]
         for start in range(0, self.rows, step):
             rows = slice(start, min(start + step, self.rows))
-            yield rows, [evaluate(panel, rows) for panel in self.panels]
+            yield (
+                rows,
+                [evaluate(p, rows, own) for p, own in zip(self.panels, scratch, strict=True)],
+            )
 
     def _split(self, coefficients: Array) -> list[Array]:
         coefficients = cast(coefficients, self.dtype)

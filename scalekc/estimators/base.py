@@ -23,9 +23,9 @@ from scalekc.features.nystrom import Nystrom
 from scalekc.regression.given import fixed_factors, kernels_by_role
 from scalekc.regression.growth import Growth
 from scalekc.regression.relevance import relevance
-from scalekc.regression.ridge import Fitter, Regression, Task, role_target
+from scalekc.regression.ridge import SMALL_TABLE, Fitter, Regression, Task, role_target
 from scalekc.regression.search import Family
-from scalekc.resources import memory_budget
+from scalekc.resources import blas_threads, memory_budget, thread_count
 from scalekc.solvers.choice import check_solver, require_memory
 
 OUTCOME = "outcome"
@@ -82,7 +82,8 @@ class Estimator(BaseEstimator):
         dataset = prepare(parts, schema, session)
         if self.engine == "auto":
             engine = fastest_engine(engine.device, dataset.table.rows, dataset.width)
-        with closing(session):
+        threads = 1 if dataset.table.rows < SMALL_TABLE else thread_count()
+        with closing(session), blas_threads(threads):
             yield Fitter(dataset, engine, self.solver)
 
     def _task(

@@ -24,6 +24,8 @@ from scalekc.solvers.choice import solve
 from scalekc.solvers.problem import Problem, Solution, Target
 from scalekc.solvers.sampling import ImportanceSample, Leverage
 
+SMALL_TABLE = 2000
+
 _DAMPING = 0.01
 
 
@@ -88,7 +90,9 @@ class Fitter:
     def tune(self, *tasks: Task) -> list[Prior]:
         """Learn each task's kernel, in parallel."""
         with self.session.progress.step("learning kernels", None):
-            priors = map_threads(self._prior, tasks)
+            # On a small table the threads would only queue for the interpreter.
+            is_small = self.dataset.table.rows < SMALL_TABLE
+            priors = list(map(self._prior, tasks)) if is_small else map_threads(self._prior, tasks)
         self._emphasis += tuple(factor for prior in priors for factor in prior.factors)
         self._inputs |= {role: None for task in tasks for role in task.family.kernels}
         return priors
