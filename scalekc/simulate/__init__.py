@@ -1,6 +1,9 @@
 """Designs with known truth, generated block by block."""
 
-from scalekc.simulate.backdoor import DESIGNS
+from scalekc.simulate import awkward, backdoor
 from scalekc.simulate.design import Design
+
+DESIGNS = backdoor.DESIGNS | awkward.DESIGNS
+"""Every design, by name."""
 
 __all__ = ["DESIGNS", "Design"]
