@@ -17,6 +17,7 @@ BAD_DATA = {
     "treatment 'a' is constant": DATA.assign(a=0.1),
     "outcome 'y' is constant": DATA.assign(y=0),
     "unequal lengths.*'u' has 5": dict(DATA) | {"u": np.ones(5)},
+    "'u' holds values beyond": DATA.assign(u=DATA["u"] * 1e200),
     "no rows": DATA[:0],
     "3 usable rows": DATA[:3],
     "no file or folder at 'dtaa.zarr'": "dtaa.zarr",

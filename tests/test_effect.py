@@ -1,5 +1,6 @@
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
@@ -52,7 +53,7 @@ def test_a_column_named_like_a_result_keeps_both():
 
 def test_plot_has_bands_histogram_and_grey(model):
     with pytest.warns(kc.OverlapWarning):
-        ax = model.curve(np.linspace(-1, 8, 20)).plot()
+        ax = model.curve(range(-1, 8)).plot()
     labels = {text.get_text() for text in ax.get_legend().get_texts()}
     assert {"95% simultaneous band", "observed doses", "not supported by the data"} <= labels
     assert (ax.get_xlabel(), ax.get_ylabel()) == ("a", "mean y")
@@ -63,6 +64,21 @@ def test_users_text_is_not_read_as_mathematics():
     ax = fixed_model(outcome=r"$\bad$").fit(data).curve().plot()
     ax.figure.canvas.draw()
     assert [label.get_text() for label in ax.get_xticklabels()] == [r"\$x^\$", "a_b"]
+
+
+def test_ordered_levels_keep_their_order_and_the_first_is_the_baseline():
+    data = DATA.assign(a=pd.qcut(DATA["a"], 3, labels=["low", "mid", "high"]))
+    effect = fixed_model().fit(data).contrast()
+    assert effect.to_frame()["a"].tolist() == ["low", "mid", "high"]
+    assert effect.label == "change in mean y from a = low"
+
+
+def test_columns_may_be_numbered():
+    model = fixed_model(treatment=0, covariates=[1, 2], outcome=3).fit(
+        pd.DataFrame(DATA.to_numpy())
+    )
+    assert model.curve().plot().get_xlabel() == "0"
+    assert model.summary().startswith("Effect of 0 on 3")
 
 
 def test_clone_gives_an_unfitted_copy(model):

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -80,6 +81,15 @@ def test_learned_kernel_ridge_is_near_the_noise_floor():
         ["X[2]", "X[3]", "X[0]"],
         ["X[3]", "X[2]", "X[0]"],
     )
+
+
+def test_a_frame_lends_its_column_names():
+    x, y = problem(300)
+    frame = pd.DataFrame(x[:, :2], columns=["y", "age"])
+    named = kc.KernelRidge(kernel=kc.Gaussian({"age": 3, "y": 1})).fit(frame, y)
+    ordered = kc.KernelRidge(kernel=kc.Gaussian([1, 3])).fit(x[:, :2], y)
+    np.testing.assert_allclose(named.predict(frame), ordered.predict(x[:, :2]), atol=1e-6)
+    assert named.diagnostics_["lengthscales"] == pytest.approx({"y": 1, "age": 3})
 
 
 @parametrize_with_checks([kc.KernelRidge()])

@@ -66,6 +66,15 @@ def test_few_columns_among_many_and_a_hidden_direction():
     assert "x[100]" in model.summary()
 
 
+def test_a_threshold_in_a_confounder():
+    generator = np.random.default_rng(0)
+    u, v = generator.normal(size=(2, 50_000))
+    confounder = 3.0 * (u > 0.3) - np.mean(3.0 * (u > 0.3))
+    a = 0.5 * confounder + generator.normal(size=50_000)
+    data = {"a": a, "u": u, "v": v, "y": a + confounder + 0.2 * generator.normal(size=50_000)}
+    assert_recovers(default_model().fit(data).contrast([1], -1), 2, 0.008)
+
+
 def test_mixed_treatment_and_categorical_confounder():
     generator = np.random.default_rng(0)
     region = generator.integers(8, size=4000)

@@ -19,6 +19,7 @@ class Numbers:
     mean: Host
     scale: Host
     is_date: bool
+    headers: tuple[str, ...] = ()
 
     @property
     def varies(self) -> Host:
@@ -28,6 +29,8 @@ class Numbers:
     @property
     def labels(self) -> list[str]:
         """A name for each raw column."""
+        if self.headers:
+            return list(self.headers)
         count = len(self.mean)
         return [self.name] if count == 1 else [f"{self.name}[{j}]" for j in range(count)]
 

@@ -7,17 +7,21 @@ import numpy as np
 import pandas as pd
 
 from scalekc.data.block import Values
-from scalekc.data.columns import Columns, as_column
+from scalekc.data.columns import Columns, as_column, require_columns
 from scalekc.data.encoding import Variable
 from scalekc.data.sources import columns_in_memory
 from scalekc.errors import InputError
 
-MAX_POINTS = 100_000
+MAX_POINTS = 50_000
 
 
 def split_points(points: Any, variables: Mapping[str, Variable], what: str) -> dict[str, Any]:
     """Return the raw values of each named column, from a table or from an array in order."""
     codecs = [codec for variable in variables.values() for codec in variable.codecs]
+    labels = [label for codec in codecs for label in codec.labels]
+    if isinstance(points, pd.DataFrame) and codecs[0].name not in points:
+        require_columns(labels, points)  # the columns of one 2-D array, each under its own label
+        points = points[labels].to_numpy()
     if isinstance(points, Mapping | pd.DataFrame):
         columns_in_memory(points, [codec.name for codec in codecs])
         return {codec.name: points[codec.name] for codec in codecs}
@@ -29,7 +33,6 @@ def split_points(points: Any, variables: Mapping[str, Variable], what: str) -> d
     if array.ndim < 2:
         array = array.reshape((-1, 1) if sum(widths) == 1 else (1, -1))
     if array.ndim != 2 or array.shape[1] != sum(widths) or not 0 < len(array) <= MAX_POINTS:
-        labels = [label for codec in codecs for label in codec.labels]
         raise InputError(
             f"{what} must have 1 to {MAX_POINTS:,} rows and the {len(labels)} columns "
             f"{labels[:20]}; got shape {array.shape}."

@@ -22,6 +22,8 @@ from scalekc.data.encoding import Categories, Numbers
 from scalekc.data.hashing import Purpose, uniform
 from scalekc.errors import InputError
 
+_LARGEST = 1e140  # its square must not overflow when summed
+
 
 @dataclass(frozen=True)
 class RawBlock:
@@ -44,7 +46,8 @@ class RawBlock:
         if name is None:
             return np.ones(len(self.rows))
         column = self.columns[name]
-        if is_category(column) or column.shape[1] != 1 or (column < 0).any():
+        column = Numbers.labels_as_numbers(name, column) if is_category(column) else column
+        if column.shape[1] != 1 or (column < 0).any():
             raise InputError(f"The weights {name!r} must be one column of numbers, none negative.")
         return column[:, 0].astype(float)
 
@@ -81,6 +84,8 @@ class Moments:
         """Measure one block."""
         values = np.array(column.T, dtype=float, order="C")
         low, high, weight = values.min(axis=1), values.max(axis=1), float(weights.sum())
+        if max(-low.min(), high.max()) > _LARGEST:
+            raise InputError(f"Column {name!r} holds values beyond ±{_LARGEST:g}. Rescale it.")
         at_high = values[0] == high[0]
         is_two_valued = len(values) == 1 and bool((at_high | (values[0] == low[0])).all())
         values -= low[:, None]
@@ -132,19 +137,19 @@ class Moments:
 
 @dataclass(frozen=True)
 class Levels:
-    """The total weight of each level of a categorical column."""
+    """The total weight of each level of a categorical column, and their order if it has one."""
 
     name: str
     weights: Counter[Any]
+    order: list[Any]
 
     @classmethod
     def of(cls, name: str, column: Column, weights: Host) -> Self:
         """Measure one block."""
         totals = np.bincount(column.codes, weights, len(column.categories))
         seen = np.flatnonzero(totals)
-        return cls(
-            name, Counter(dict(zip(column.categories[seen].tolist(), totals[seen], strict=True)))
-        )
+        found = Counter(dict(zip(column.categories[seen].tolist(), totals[seen], strict=True)))
+        return cls(name, found, column.categories.tolist() if column.ordered else [])
 
     def __post_init__(self) -> None:
         if len(self.weights) > MAX_LEVELS:
@@ -152,12 +157,13 @@ class Levels:
 
     def __add__(self, other: Any) -> Self:
         _require_same_kind(self, other)
-        return type(self)(self.name, self.weights + other.weights)
+        return type(self)(self.name, self.weights + other.weights, self.order)
 
     def codec(self, two_values_are_levels: bool) -> Categories:
         """Return the encoding of this column."""
         check_levels(self.name, self.weights)
         levels = pd.Categorical(list(self.weights)).categories.tolist()
+        levels = [level for level in dict.fromkeys(self.order + levels) if level in self.weights]
         weights = np.array([self.weights[level] for level in levels])
         return Categories(self.name, levels, weights / weights.sum())
 

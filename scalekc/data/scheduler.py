@@ -1,7 +1,7 @@
 """Sum a function over parts: inline, on Dask's threads or on the active client."""
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from functools import partial
 from typing import Any

@@ -18,9 +18,6 @@ from scalekc.errors import InputError
 COMPLETE = "scalekc_complete"
 """Attribute of an array that scalekc wrote, and which therefore has every chunk."""
 
-CATEGORIES = "scalekc_categories"
-"""Attribute with the labels of an array of codes; the code -1 is a missing label."""
-
 _MAX_DISCRETE_VALUES = 20
 _ENCODING_ATTRIBUTES = {"_ARRAY_DIMENSIONS", "_FillValue", "scale_factor", "add_offset", "units"}
 
@@ -86,14 +83,11 @@ def _read(arrays: dict[str, Any], held: dict[str, Any], start: int, stop: int) -
 
 def _read_rows(name: str, array: Any, start: int, stop: int) -> Any:
     try:
-        values = np.asarray(array[start:stop])
+        return np.asarray(array[start:stop])
     except Exception as error:  # each codec has its own error types
         raise InputError(
             f"Array {name!r} is damaged or unreadable in rows {start:,} to {stop - 1:,}: {error}"
         ) from error
-    if CATEGORIES in array.attrs:
-        return pd.Categorical.from_codes(values, array.attrs[CATEGORIES])
-    return values
 
 
 def _refuse_lost_chunks(name: str, array: Any) -> None:

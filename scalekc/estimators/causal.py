@@ -89,7 +89,8 @@ class CausalEstimator(Estimator, ABC):
         frame = variable.decode(encoded)
         for name, values in split_points(points, {role: variable}, what).items():
             if np.ndim(values) == 1:  # decoding would show 500 as 499.99999999999994
-                frame[name] = pd.Series(values).infer_objects().array
+                given = pd.Series(values).infer_objects()
+                frame[name] = (given.astype(float) if frame[name].dtype == float else given).array
         return encoded, frame
 
 
@@ -98,10 +99,11 @@ def _require_choice(option: str, value: str, choices: tuple[str, ...]) -> None:
         raise InputError(f"{option} must be one of {choices}, not {value!r}.")
 
 
-def _check_roles(given: Mapping[str, Names | None]) -> dict[str, list[str]]:
+def _check_roles(given: Mapping[str, Any]) -> dict[str, list[str]]:
     roles = {}
     for role, names in given.items():
-        roles[role] = [] if names is None else [names] if isinstance(names, str) else list(names)
+        names = [] if names is None else names
+        roles[role] = list(names) if pd.api.types.is_list_like(names) else [names]
         if not roles[role] and role != "covariates":
             raise InputError(f"{role} must name at least one column.")
     for name, count in Counter(name for names in roles.values() for name in names).items():

@@ -1,5 +1,6 @@
 """Kernel ridge regression with scikit-learn's interface."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import dask
@@ -8,7 +9,9 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import validate_data
 
 from scalekc.arrays import Host, to_host
+from scalekc.data.columns import as_column
 from scalekc.data.dataset import Schema
+from scalekc.data.encoding import Numbers, Variable
 from scalekc.data.parts import even_ranges
 from scalekc.data.sources import is_instance
 from scalekc.engines.engine import HOST
@@ -74,7 +77,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
         Parameters
         ----------
         X : array of shape (rows, columns)
-            Numbers, in memory or as a Zarr or Dask array.
+            Numbers, in memory or as a Zarr, Dask or CuPy array.
         y : array of shape (rows,) or (rows, outputs)
             The targets.
         weights : array of shape (rows,), optional
@@ -88,6 +91,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
             if len(X.shape) != 2:
                 raise InputError(f"X must have two dimensions, not the shape {X.shape}.")
             self.n_features_in_ = X.shape[1]
+            self.__dict__.pop("feature_names_in_", None)
         else:
             X, y = self._validate(X, y, multi_output=True, y_numeric=True, ensure_min_samples=2)
         data = {INPUTS: X, "y": y, "weights": weights}
@@ -98,6 +102,10 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
         )
         with self._fitter(data, schema) as fitter:
             self.variables_, self.is_vector_ = fitter.dataset.variables, len(y.shape) == 1
+            (codec,) = self.variables_[INPUTS].codecs
+            assert isinstance(codec, Numbers)
+            headers = tuple(getattr(self, "feature_names_in_", ()))
+            self.variables_[INPUTS] = Variable((replace(codec, headers=headers),))
             self.diagnostics_ = self._fit(fitter)
         return self
 
@@ -133,7 +141,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
         ndarray of shape (rows,) or (rows, outputs)
         """
         self._require_fitted()
-        X = self._validate(np.asarray(X) if _is_lazy(X) else X, reset=False)
+        X = self._validate(as_column(INPUTS, X) if _is_lazy(X) else X, reset=False)
         inputs, outcome = self.variables_[INPUTS], self.variables_[OUTCOME]
 
         def predict_rows(bounds: tuple[int, int]) -> Host:
@@ -156,4 +164,6 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
 
 
 def _is_lazy(array: Any) -> bool:
-    return dask.is_dask_collection(array) or is_instance(array, "zarr", "Array")
+    """Tell the arrays that scikit-learn's validation would load whole, or refuse."""
+    kinds = ("zarr", "Array"), ("cupy", "ndarray")
+    return dask.is_dask_collection(array) or any(is_instance(array, *kind) for kind in kinds)

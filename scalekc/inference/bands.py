@@ -30,7 +30,8 @@ def critical_values(influence: Host, buckets: int, level: float) -> tuple[Host, 
         unit = np.asarray(np.linalg.qr(unit, mode="r"))
         unit *= np.where(unit.diagonal() < 0, -1, 1)[:, None]
     multipliers = np.random.default_rng(0).standard_normal((_DRAWS, len(unit)), dtype=np.float32)
-    largest = np.abs(multipliers @ unit.astype(np.float32)).max(axis=1)
+    pieces = np.array_split(unit.astype(np.float32), unit.shape[1] // 2000 + 1, axis=1)
+    largest = np.max([np.abs(multipliers @ piece).max(axis=1) for piece in pieces], axis=0)
     pointwise = (1 + level) / 2
     simultaneous = max(pointwise, ndtr(float(np.quantile(largest, level))))
     return stdtrit(freedom, pointwise), stdtrit(freedom, simultaneous)

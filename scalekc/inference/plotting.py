@@ -32,7 +32,7 @@ def plot_effect(effect: Effect, ax: Any = None) -> Any:
     else:
         varying = points
         _marks(ax, effect, points)
-    ax.set_xlabel(literal(", ".join(varying.columns)))
+    ax.set_xlabel(literal(", ".join(map(str, varying.columns))))
     ax.set_ylabel(literal(effect.label))
     ax.spines[["top", "right"]].set_visible(False)
     ax.legend(frameon=False, fontsize="small")
@@ -44,6 +44,10 @@ def _line(ax: Any, effect: Effect, positions: Any) -> None:
     at, supported = positions[order], effect.supported[order]
     # Grey runs up to the nearest supported point, so that no stretch is left blank.
     doubtful = np.convolve(~supported, np.ones(3), "same") > 0
+    if at.dtype.kind == "M":
+        dates = require("matplotlib.dates", "plot")
+        ax.xaxis_date()
+        ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))
     percent = f"{100 * effect.level:g}%"
     for where, colour, names in (
         (doubtful, _GREY, (None, None, "not supported by the data")),

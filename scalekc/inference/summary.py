@@ -40,7 +40,9 @@ def summarise(variables: Mapping[str, Variable], found: Mapping[str, Any]) -> st
     widened = "\nWarning:  some confounding is unresolved, so intervals are widened" * bool(
         found["unresolved"]
     )
-    treatment, outcome = (", ".join(variables[role].names) for role in ("treatment", "outcome"))
+    treatment, outcome = (
+        ", ".join(map(str, variables[role].names)) for role in ("treatment", "outcome")
+    )
     return Text(
         f"Effect of {treatment} on {outcome}\n"
         f"Rows:     {found['rows']:,} used{dropped}\n"
