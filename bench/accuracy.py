@@ -22,8 +22,9 @@ def run(name: str, rows: int, seed: int) -> tuple[float, ...]:
     design = DESIGNS[name]
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", kc.ScalekcWarning)
-        effect = kc.DoseResponse(**design.roles).fit(design.sample(rows, seed)).curve(design.grid)
-    truth = design.truth(design.grid)
+        model = getattr(kc, design.estimator)(**design.roles).fit(design.sample(rows, seed))
+        effect = model.curve(*design.points)
+    truth = design.truth(*design.points)
     return (
         np.mean(np.square(effect.estimate - truth)),
         np.mean(effect.upper - effect.lower) / 2,

@@ -11,7 +11,11 @@ from scalekc.errors import (
     UnavailableError,
 )
 from scalekc.estimators.dose_response import DoseResponse
+from scalekc.estimators.dynamic import DynamicResponse
+from scalekc.estimators.front_door import FrontDoor
+from scalekc.estimators.heterogeneous import HeterogeneousResponse
 from scalekc.estimators.kernel_ridge import KernelRidge
+from scalekc.estimators.mediation import Decomposition, Mediation
 from scalekc.features.fourier import RandomFourier
 from scalekc.features.nystrom import Nystrom
 from scalekc.inference.effect import Effect
@@ -22,13 +26,18 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ConjugateGradient",
+    "Decomposition",
     "DoseResponse",
+    "DynamicResponse",
     "Effect",
+    "FrontDoor",
     "Gaussian",
+    "HeterogeneousResponse",
     "InputError",
     "KernelRidge",
     "Linear",
     "Matern",
+    "Mediation",
     "MemoryLimitError",
     "NotConvergedError",
     "Nystrom",

@@ -25,7 +25,7 @@ def run(options: argparse.Namespace) -> None:
     design = DESIGNS[options.design]
     write_design(design, options.store, options.rows, options.seed)
     roles = ", ".join(f"{role}={names!r}" for role, names in design.roles.items())
-    print(f"Wrote {options.rows:,} rows to {options.store}. Roles: {roles}")
+    print(f"Wrote {options.rows:,} rows to {options.store}. Fit with {design.estimator}({roles}).")
 
 
 def write_design(design: Design, store: Path, rows: int, seed: int) -> None:

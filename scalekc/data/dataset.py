@@ -76,13 +76,8 @@ class Dataset:
         return len(self.sample) == self.table.rows
 
 
-def prepare(
-    parts: list[Part],
-    schema: Schema,
-    session: Session,
-    variables: dict[str, Variable] | None = None,
-) -> Dataset:
-    """Scan a source once and encode it, with the given ``variables`` or else with its own."""
+def prepare(parts: list[Part], schema: Schema, session: Session) -> Dataset:
+    """Scan a source once, and encode it."""
     if not parts:
         raise InputError("The table has no rows.")
     size = parts[-1].stop
@@ -115,13 +110,10 @@ def prepare(
     if found["rows"] < size / 2 and sample_size < size:
         denser = partial(measure, rate=sample_size / found["rows"])
         found = raw.sum(denser, "sampling the complete rows")
-    if variables is None:
-        variables = {
-            role: Variable(
-                tuple(found["columns"][n].codec(role in schema.treatments) for n in names)
-            )
-            for role, names in schema.roles.items()
-        }
+    variables = {
+        role: Variable(tuple(found["columns"][n].codec(role in schema.treatments) for n in names))
+        for role, names in schema.roles.items()
+    }
     width = sum(variable.width for variable in variables.values())
     if width > MAX_WIDTH:
         raise InputError(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any
 
@@ -35,20 +36,21 @@ class NotFittedError(ScalekcError, SklearnNotFittedError):
     """A model was queried before it was fitted."""
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class Estimator(BaseEstimator):
     """Base class. The options that it reads are described in `scalekc.DoseResponse`."""
 
-    kernel: Any
-    features: Any
-    penalty: float | None
-    solver: Any
-    engine: str
-    device: str
-    memory_limit: int | str | None
-    progress: bool | None
-    random_state: int
+    kernel: Any = None
+    features: Any = None
+    penalty: float | None = None
+    solver: Any = "auto"
+    engine: str = "auto"
+    device: str = "cpu"
+    memory_limit: int | str | None = None
+    progress: bool | None = None
+    random_state: int = 0
 
-    diagnostics_: dict[str, Any]
+    diagnostics_: dict[str, Any] = field(init=False)
 
     def _session(self) -> Session:
         """Check the options, before any data are read."""

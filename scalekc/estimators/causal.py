@@ -1,31 +1,58 @@
-"""What the causal estimators share: roles, doses and the fit of an adjusted regression."""
+"""What the causal estimators share: their roles, their fit, and the form of their answers."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from scalekc.arrays import Host
+from scalekc.data.block import Values
 from scalekc.data.dataset import Schema
 from scalekc.data.encoding import Numbers, Variable
-from scalekc.data.points import encode_points, split_points
 from scalekc.errors import InputError
-from scalekc.estimators.base import OUTCOME, Estimator
-from scalekc.regression.propensity import TREATMENT
+from scalekc.estimators.base import OUTCOME, Estimator, diagnose
+from scalekc.estimators.points import Axis, Grids, crossed, small_step
+from scalekc.inference.answer import Answer, describe_point
+from scalekc.inference.effect import Effect
+from scalekc.inference.summary import summarise
+from scalekc.regression.chain import Chain, Query
+from scalekc.regression.chain_fitting import Step, fit_chain
+from scalekc.regression.overlap import Overlap
 from scalekc.regression.ridge import Fitter
 
 Names = str | Sequence[str]
+Estimand = Callable[[Values], Query]
+"""Maps the points of a query to the values that each step of the chain is set to."""
 
+TREATMENT, COVARIATES = "treatment", "covariates"
 FEWEST_ROWS = 10
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class CausalEstimator(Estimator, ABC):
     """Base class of the estimators whose roles are column names."""
 
-    variables_: dict[str, Variable]
+    debias: bool = True
+
+    variables_: dict[str, Variable] = field(init=False)
+    chain_: Chain = field(init=False)
+    overlaps_: list[Overlap] = field(init=False)
+    grids_: Grids = field(init=False)
+
+    @abstractmethod
+    def _roles(self) -> dict[str, Names | None]:
+        """Return the column names of each role."""
+
+    @abstractmethod
+    def _steps(self) -> list[Step]:
+        """Return the regressions, from that of the outcome on."""
+
+    @abstractmethod
+    def _probe(self) -> Query:
+        """Return the query on which the features must settle and overlap is reported."""
 
     def fit(
         self,
@@ -61,20 +88,40 @@ class CausalEstimator(Estimator, ABC):
             if not isinstance(name, str | None):
                 raise InputError(f"{option} must be the name of a column of the data.")
         roles = _check_roles(self._roles())
-        schema = Schema(roles, [OUTCOME], [TREATMENT], weights, groups, missing == "drop")
+        schema = Schema(roles, [OUTCOME], self._set_roles(), weights, groups, missing == "drop")
         with self._fitter(data, schema, absent_chunks == "fill") as fitter:
-            _check_data(fitter)
+            _check_data(fitter, self._set_roles(), self._steps())
             self.variables_ = fitter.dataset.variables
             self.diagnostics_ = self._fit(fitter)
         return self
 
-    @abstractmethod
-    def _roles(self) -> dict[str, Names | None]:
-        """Return the column names of each role."""
+    def summary(self) -> str:
+        """Describe the fit in a few lines.
 
-    @abstractmethod
+        Returns
+        -------
+        str
+            The rows used, the columns that mattered, the centres, convergence and overlap.
+        """
+        self._require_fitted()
+        names = [
+            name for role in self._steps()[0].treatments for name in self.variables_[role].names
+        ]
+        title = f"Effect of {', '.join(map(str, names))} on {self._outcome.name}"
+        return summarise(title, self.diagnostics_)
+
+    def _set_roles(self) -> list[str]:
+        """Return the roles that queries set."""
+        first = self._steps()[0]
+        return [*first.treatments, *first.given]
+
     def _fit(self, fitter: Fitter) -> dict[str, Any]:
-        """Set the fitted state, and return the diagnostics."""
+        self.grids_ = Grids.of(fitter, self._set_roles())
+        steps, probe = self._steps(), self._probe()
+        tasks = [self._task(self.variables_, step.roles, step.summands) for step in steps]
+        self.chain_, growth, first = fit_chain(fitter, steps, tasks, probe, self.debias)
+        self.overlaps_ = [Overlap.measure(fitter, link.propensity) for link in self.chain_.links]
+        return diagnose(fitter, first, growth) | self._answer(probe, 0.0).overlap_report()
 
     @property
     def _outcome(self) -> Numbers:
@@ -82,16 +129,70 @@ class CausalEstimator(Estimator, ABC):
         assert isinstance(codec, Numbers)
         return codec
 
-    def _points(self, role: str, points: Any, what: str) -> tuple[Host, pd.DataFrame]:
-        """Return a query's points encoded, and as the user gave them."""
-        variable = self.variables_[role]
-        encoded = encode_points(points, {role: variable}, what)[role]
-        frame = variable.decode(encoded)
-        for name, values in split_points(points, {role: variable}, what).items():
-            if np.ndim(values) == 1:  # decoding would show 500 as 499.99999999999994
-                given = pd.Series(values).infer_objects()
-                frame[name] = (given.astype(float) if frame[name].dtype == float else given).array
-        return encoded, frame
+    def _axis(self, name: str, roles: str | Sequence[str], points: Any) -> Axis:
+        """Read the points that a query gives for some roles, or take the default ones."""
+        self._require_fitted()
+        return self.grids_.axis(name, [roles] if isinstance(roles, str) else roles, points)
+
+    def _answer(self, query: Query, unresolved: float | None = None) -> Answer:
+        theta, scale = self.chain_.estimate(query), float(self._outcome.scale[0])
+        return Answer(
+            self._outcome.mean + scale * theta.value,
+            scale * theta.influence,
+            self.chain_.links[0].buckets,
+            self.chain_.support(query, self.overlaps_),
+            scale,
+            self.diagnostics_["unresolved"] if unresolved is None else unresolved,
+        )
+
+    def _effect(self, answer: Answer, axes: Sequence[Axis], label: str, level: float) -> Effect:
+        frames = {axis.name: axis.frame for axis in axes}
+        return answer.effect(frames, label, level, self.grids_.observed(axes[0]))
+
+    def _curve(self, estimand: Estimand, axes: Sequence[Axis], level: float) -> Effect:
+        answer = self._answer(estimand(crossed(axes)))
+        return self._effect(answer, axes, f"mean {self._outcome.name}", level)
+
+    def _slope(
+        self, estimand: Estimand, axes: Sequence[Axis], along: str | None, level: float
+    ) -> Effect:
+        """Differentiate along the first axis, by a central difference."""
+        point, variable = crossed(axes), self.variables_[TREATMENT]
+        step, unit, name = small_step(variable, along)
+        above, below = (
+            self.chain_.estimate(estimand(point | {TREATMENT: point[TREATMENT] + side}))
+            for side in (step, -step)
+        )
+        answer = self._answer(estimand(point))
+        factor = answer.ignorance / (2 * step.sum() * unit)
+        answer = replace(
+            answer,
+            estimate=factor * (above.value - below.value),
+            influence=factor * (above.influence - below.influence),
+            ignorance=answer.ignorance / unit,
+        )
+        return self._effect(answer, axes, f"change in mean {self._outcome.name} per {name}", level)
+
+    def _baseline(self, axes: Sequence[Axis], baseline: Any) -> tuple[Values, str]:
+        """Return the points with the first axis set to a baseline, and its name."""
+        doses = axes[0]
+        given = self._axis("baseline", list(doses.values), baseline)
+        count, name = len(doses.frame), "the baseline"
+        if baseline is None or len(given.frame) == 1:
+            name = describe_point(given.frame.iloc[0])
+            values = {role: np.tile(matrix[0], (count, 1)) for role, matrix in given.values.items()}
+        elif len(given.frame) == count:
+            values = given.values
+        else:
+            raise InputError(f"baseline must be one dose, or one for each of the {count} doses.")
+        return crossed([replace(doses, values=values), *axes[1:]]), name
+
+    def _contrast(
+        self, estimand: Estimand, axes: Sequence[Axis], baseline: Any, level: float
+    ) -> Effect:
+        reference, name = self._baseline(axes, baseline)
+        answer = self._answer(estimand(crossed(axes))) - self._answer(estimand(reference))
+        return self._effect(answer, axes, f"change in mean {self._outcome.name} from {name}", level)
 
 
 def _require_choice(option: str, value: str, choices: tuple[str, ...]) -> None:
@@ -104,7 +205,7 @@ def _check_roles(given: Mapping[str, Any]) -> dict[str, list[str]]:
     for role, names in given.items():
         names = [] if names is None else names
         roles[role] = list(names) if pd.api.types.is_list_like(names) else [names]
-        if not roles[role] and role != "covariates":
+        if not roles[role] and not role.startswith(COVARIATES):
             raise InputError(f"{role} must name at least one column.")
     for name, count in Counter(name for names in roles.values() for name in names).items():
         if count > 1:
@@ -113,7 +214,7 @@ def _check_roles(given: Mapping[str, Any]) -> dict[str, list[str]]:
     return roles
 
 
-def _check_data(fitter: Fitter) -> None:
+def _check_data(fitter: Fitter, set_roles: Sequence[str], steps: Sequence[Step]) -> None:
     dataset = fitter.dataset
     if dataset.table.rows < FEWEST_ROWS:
         raise InputError(
@@ -121,11 +222,16 @@ def _check_data(fitter: Fitter) -> None:
         )
     if len(dataset.variables[OUTCOME].labels) > 1:
         raise InputError("outcome must be a single column. Fit one model for each.")
-    for role in (TREATMENT, OUTCOME):
+    for role in (*set_roles, OUTCOME):
         for codec in dataset.variables[role].codecs:
             if not len(codec.sources):
                 raise InputError(
                     f"The {role} {codec.name!r} is constant, so there is no effect to estimate."
                 )
+    for step in steps[:-1]:
+        if not any(dataset.variables[role].width for role in step.background):
+            raise InputError(
+                f"The {' and '.join(step.background)} must not all be constant or absent."
+            )
     if dataset.is_clustered and len(set(dataset.sample.groups.tolist())) < 3:
         raise InputError("groups must mark at least three clusters.")

@@ -48,29 +48,6 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
     array([1.])
     """
 
-    def __init__(
-        self,
-        *,
-        kernel: Any = None,
-        features: Any = None,
-        penalty: float | None = None,
-        solver: Any = "auto",
-        engine: str = "auto",
-        device: str = "cpu",
-        memory_limit: int | str | None = None,
-        progress: bool | None = None,
-        random_state: int = 0,
-    ) -> None:
-        self.kernel = kernel
-        self.features = features
-        self.penalty = penalty
-        self.solver = solver
-        self.engine = engine
-        self.device = device
-        self.memory_limit = memory_limit
-        self.progress = progress
-        self.random_state = random_state
-
     def fit(self, X: Any, y: Any, weights: Any = None) -> Self:
         """Fit the regression.
 

@@ -11,38 +11,10 @@ from scalekc.arrays import Host
 from scalekc.errors import OverlapWarning
 from scalekc.inference.bands import critical_values
 from scalekc.inference.effect import Effect
+from scalekc.regression.chain import Support
 
 FEWEST_ROWS = 8
 MOST_UNCOVERED = 0.25
-
-
-@dataclass(frozen=True)
-class Support:
-    """How well the data support each query.
-
-    Attributes
-    ----------
-    effective_rows
-        The number of equally weighted rows that the estimate is worth.
-    uncovered
-        The share of the population about which the data say nothing.
-    """
-
-    effective_rows: Host
-    uncovered: Host
-
-    def __post_init__(self) -> None:
-        self.effective_rows[self.uncovered == 1] = 0
-
-    @property
-    def is_adequate(self) -> Host:
-        """Where the data can answer."""
-        return (self.effective_rows >= FEWEST_ROWS) & (self.uncovered <= MOST_UNCOVERED)
-
-    def weakest(self, other: Self) -> Self:
-        """Return the support of a query that needs both."""
-        rows = np.minimum(self.effective_rows, other.effective_rows)
-        return type(self)(rows, np.maximum(self.uncovered, other.uncovered))
 
 
 @dataclass(frozen=True)
@@ -66,22 +38,32 @@ class Answer:
     ignorance: float
     unresolved: float = 0.0
 
-    def shifted(self, offset: Host) -> Self:
-        """Add a constant."""
-        return replace(self, estimate=self.estimate + offset)
+    def __sub__(self, other: Self) -> Self:
+        return replace(
+            self,
+            estimate=self.estimate - other.estimate,
+            influence=self.influence - other.influence,
+            support=self.support.weakest(other.support),
+        )
+
+    @property
+    def supported(self) -> Host:
+        """Where the data can answer."""
+        support = self.support
+        return (support.effective_rows >= FEWEST_ROWS) & (support.uncovered <= MOST_UNCOVERED)
 
     @property
     def stderr(self) -> Host:
         """The sampling error, widened where the data cannot answer."""
         support = self.support
         unknown = np.maximum(support.uncovered, (1 + support.effective_rows) ** -0.5)
-        doubt = np.hypot(np.where(support.is_adequate, 0, unknown), self.unresolved)
+        doubt = np.hypot(np.where(self.supported, 0, unknown), self.unresolved)
         return np.hypot(np.linalg.norm(self.influence, axis=0), doubt * self.ignorance)
 
     def overlap_report(self) -> dict[str, Any]:
         """Return the diagnostics of these queries' support."""
         return {
-            "supported_share": float(self.support.is_adequate.mean()),
+            "supported_share": float(self.supported.mean()),
             "fewest_effective_rows": float(self.support.effective_rows.min()),
         }
 
@@ -98,7 +80,7 @@ class Answer:
             "upper": estimate + pointwise * stderr,
             "band_lower": estimate - simultaneous * stderr,
             "band_upper": estimate + simultaneous * stderr,
-            "supported": self.support.is_adequate,
+            "supported": self.supported,
             "effective_rows": self.support.effective_rows,
         }
         shaped = {name: array.reshape(*map(len, axes.values())) for name, array in arrays.items()}

@@ -11,7 +11,7 @@ from scalekc.arrays import Host
 if TYPE_CHECKING:
     import xarray
 
-_FIELDS = (
+FIELDS = (
     "estimate",
     "stderr",
     "lower",
@@ -76,7 +76,7 @@ class Effect:
             for points, position in zip(self._coordinates(), positions, strict=True)
             for name, column in points.items()
         }
-        return pd.DataFrame(columns | {name: getattr(self, name).ravel() for name in _FIELDS})
+        return pd.DataFrame(columns | {name: getattr(self, name).ravel() for name in FIELDS})
 
     def to_xarray(self) -> "xarray.Dataset":
         """Return the arrays with labelled axes.
@@ -93,11 +93,11 @@ class Effect:
         for axis, points in zip(self.axes, self._coordinates(), strict=True):
             dimensions.append(points.columns[0] if points.shape[1] == 1 else axis)
             coordinates |= {name: (dimensions[-1], c.to_numpy()) for name, c in points.items()}
-        variables = {name: (dimensions, getattr(self, name)) for name in _FIELDS}
+        variables = {name: (dimensions, getattr(self, name)) for name in FIELDS}
         return xarray.Dataset(variables, coordinates, {"label": self.label, "level": self.level})
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw the estimate and its bands. Unsupported points are grey.
+        """Draw the estimate and its bands, or a heat map of a large surface. Unsupported is grey.
 
         Parameters
         ----------
@@ -114,7 +114,7 @@ class Effect:
 
     def _coordinates(self) -> list[pd.DataFrame]:
         """Return the axes' points, with any name that is already taken made distinct."""
-        taken, renamed = set(_FIELDS), []
+        taken, renamed = set(FIELDS), []
         for axis, points in self.axes.items():
             renamed.append(points.rename(columns={n: f"{axis} {n}" for n in points if n in taken}))
             taken |= set(renamed[-1])

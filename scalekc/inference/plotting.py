@@ -1,14 +1,17 @@
 """Draw an `Effect`."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from scalekc.errors import require
-from scalekc.inference.effect import Effect
+from scalekc.inference.answer import describe_point
+from scalekc.inference.effect import FIELDS, Effect
 
 _GREY = "0.6"
+_MOST_LINES = 6
 
 
 def literal(text: object) -> str:
@@ -17,29 +20,65 @@ def literal(text: object) -> str:
 
 
 def plot_effect(effect: Effect, ax: Any = None) -> Any:
-    """Draw a line if one numeric column varies, and otherwise a mark for each point."""
+    """Draw lines if one numeric column varies, and otherwise marks, or a heat map of a surface."""
     if ax is None:
         _, ax = require("matplotlib.pyplot", "plot").subplots(
             figsize=(7, 4.4), layout="constrained"
         )
-    (points,) = effect.axes.values()
+    points, *others = effect.axes.values()
+    if others and len(others[0]) > _MOST_LINES:
+        return _heat_map(ax, effect, points, others[0])
     varying = points.loc[:, points.nunique() > 1] if len(points) > 1 else points
     is_line = varying.shape[1] == 1 and varying.dtypes.iloc[0].kind in "fM" and len(points) > 2
-    if is_line:
-        _line(ax, effect, varying.iloc[:, 0].to_numpy())
-        if effect.observed is not None:
-            _histogram(ax, effect.observed)
-    else:
-        varying = points
-        _marks(ax, effect, points)
+    varying = varying if is_line else points
+    names = [literal(describe_point(row)) for _, row in others[0].iterrows()] if others else [""]
+    for at, name in enumerate(names):
+        part = _column(effect, at) if others else effect
+        if is_line:
+            _line(ax, part, varying.iloc[:, 0].to_numpy(), f"C{at}", name)
+        else:
+            _marks(ax, part, points, f"C{at}", name, 0.5 * ((at + 0.5) / len(names) - 0.5))
+    if is_line and effect.observed is not None:
+        _histogram(ax, effect.observed)
     ax.set_xlabel(literal(", ".join(map(str, varying.columns))))
     ax.set_ylabel(literal(effect.label))
     ax.spines[["top", "right"]].set_visible(False)
-    ax.legend(frameon=False, fontsize="small")
+    entries = dict(zip(*ax.get_legend_handles_labels()[::-1], strict=True))
+    ax.legend(entries.values(), entries, frameon=False, fontsize="small")
     return ax
 
 
-def _line(ax: Any, effect: Effect, positions: Any) -> None:
+def _column(effect: Effect, at: int) -> Effect:
+    return replace(effect, **{name: getattr(effect, name)[:, at] for name in FIELDS})
+
+
+def _heat_map(ax: Any, effect: Effect, across: pd.DataFrame, up: pd.DataFrame) -> Any:
+    """Colour the supported cells, and leave the others grey."""
+    coordinates, orders = [], []
+    for points, axis in ((across, ax.xaxis), (up, ax.yaxis)):
+        is_numeric = points.shape[1] == 1 and points.dtypes.iloc[0].kind in "fM"
+        positions = points.iloc[:, 0].to_numpy() if is_numeric else np.arange(len(points))
+        if not is_numeric:
+            axis.set_ticks(positions, _names(points))
+        axis.set_label_text(literal(", ".join(map(str, points.columns))))
+        orders.append(np.argsort(positions))
+        coordinates.append(positions[orders[-1]])
+    cells = np.where(effect.supported, effect.estimate, np.nan)[np.ix_(*orders)]
+    ax.set_facecolor(_GREY)
+    ax.figure.colorbar(
+        ax.pcolormesh(*coordinates, cells.T, shading="nearest"), label=literal(effect.label)
+    )
+    return ax
+
+
+def _names(points: pd.DataFrame) -> list[str]:
+    return [
+        ", ".join(f"{value:.4g}" if isinstance(value, float) else literal(value) for value in row)
+        for row in points.itertuples(index=False)
+    ]
+
+
+def _line(ax: Any, effect: Effect, positions: Any, own_colour: str, own_name: str) -> None:
     order = np.argsort(positions)
     at, supported = positions[order], effect.supported[order]
     # Grey runs up to the nearest supported point, so that no stretch is left blank.
@@ -51,7 +90,11 @@ def _line(ax: Any, effect: Effect, positions: Any) -> None:
     percent = f"{100 * effect.level:g}%"
     for where, colour, names in (
         (doubtful, _GREY, (None, None, "not supported by the data")),
-        (supported, "C0", (f"{percent} simultaneous band", f"{percent} pointwise", "estimate")),
+        (
+            supported,
+            own_colour,
+            (f"{percent} simultaneous band", f"{percent} pointwise", own_name or "estimate"),
+        ),
     ):
         if not where.any():
             continue
@@ -89,9 +132,11 @@ def _histogram(ax: Any, observed: pd.Series) -> None:
     ax.margins(y=0.16)
 
 
-def _marks(ax: Any, effect: Effect, points: pd.DataFrame) -> None:
-    at = np.arange(len(points))
-    colours = np.where(effect.supported, "C0", _GREY)
+def _marks(
+    ax: Any, effect: Effect, points: pd.DataFrame, colour: str, name: str, shift: float
+) -> None:
+    at = np.arange(len(points)) + shift
+    colours = np.where(effect.supported, colour, _GREY)
     percent = f"{100 * effect.level:g}%"
     ax.vlines(
         at,
@@ -110,10 +155,7 @@ def _marks(ax: Any, effect: Effect, points: pd.DataFrame) -> None:
         alpha=0.5,
         label=f"{percent} pointwise",
     )
-    ax.scatter(at, effect.estimate, color=colours, zorder=3)
-    names = [
-        ", ".join(f"{value:.4g}" if isinstance(value, float) else literal(value) for value in row)
-        for row in points.itertuples(index=False)
-    ]
-    ax.set_xticks(at, names, rotation=90 if sum(map(len, names)) > 60 else 0)
+    ax.scatter(at, effect.estimate, color=colours, zorder=3, label=name)
+    names = _names(points)
+    ax.set_xticks(at - shift, names, rotation=90 if sum(map(len, names)) > 60 else 0)
     ax.set_xlim(-0.5, len(at) - 0.5)

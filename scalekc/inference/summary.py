@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from scalekc.data.encoding import Variable
-
 _NOTABLE_SHARE = 0.002
 _MOST_LISTED = 12
 _WHY_NO_MORE_CENTRES = {
@@ -22,7 +20,7 @@ class Text(str):
         return str(self)
 
 
-def summarise(variables: Mapping[str, Variable], found: Mapping[str, Any]) -> str:
+def summarise(title: str, found: Mapping[str, Any]) -> str:
     """Return the rows used, the columns that mattered, the centres, convergence and overlap."""
     dropped = f", {found['dropped_rows']:,} dropped as incomplete" if found["dropped_rows"] else ""
     notable = [
@@ -40,11 +38,8 @@ def summarise(variables: Mapping[str, Variable], found: Mapping[str, Any]) -> st
     widened = "\nWarning:  some confounding is unresolved, so intervals are widened" * bool(
         found["unresolved"]
     )
-    treatment, outcome = (
-        ", ".join(map(str, variables[role].names)) for role in ("treatment", "outcome")
-    )
     return Text(
-        f"Effect of {treatment} on {outcome}\n"
+        f"{title}\n"
         f"Rows:     {found['rows']:,} used{dropped}\n"
         f"Mattered: {', '.join(notable[:_MOST_LISTED]) or 'no column'}{more}\n"
         f"Centres:  {found['centers']:,}; {_WHY_NO_MORE_CENTRES[found['centers_stopped_by']]}\n"

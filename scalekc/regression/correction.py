@@ -7,28 +7,25 @@ doubly robust, and no estimated density is ever divided by.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from scalekc.arrays import Host, to_host
-from scalekc.data.block import Block
-from scalekc.data.table import Table
+from scalekc.data.block import Block, Values
 from scalekc.engines.engine import Engine
 from scalekc.features.base import FeatureMap, only
 from scalekc.regression.correction_features import (
     correction_features,
     with_rough_variance,
-    without_rough_term,
 )
+from scalekc.regression.focus import FOCUS
 from scalekc.regression.influence import Buckets, Estimate, centred, factor_sums
-from scalekc.regression.propensity import INDEX, TREATMENT, Propensity
+from scalekc.regression.propensity import INDEX, Propensity
 from scalekc.regression.ridge import Fitter, Regression, Task
+from scalekc.regression.sampled import Sampled
 from scalekc.solvers.normal import factorise
-from scalekc.solvers.problem import Problem, Target
-
-_VARIANCE_ROWS_PER_FEATURE = 16
+from scalekc.solvers.problem import Target
 
 
 @dataclass(frozen=True)
@@ -39,6 +36,13 @@ class Corrected:
     ----------
     features
         The outcome regression's features, then the correction's.
+    roles
+        The background roles, and the index.
+    background, observed
+        The mean of the features' factor for those roles and, if it was asked for, for the focus.
+    embedding
+        The coefficients of the same regression on the earlier link's background features, from a
+        sample. They serve only to carry that link's error through this one.
     weight_sum, weight_norm
         The linear and quadratic forms, on the correction's features of a query, that give the sum
         and the sum of squares of the weights which the query puts on the rows.
@@ -48,8 +52,12 @@ class Corrected:
 
     features: FeatureMap
     propensity: Propensity
+    roles: tuple[str, ...]
+    dtype: str
     coefficients: Estimate
     background: Estimate
+    observed: Estimate | None
+    embedding: Host
     weight_sum: Host
     weight_norm: Host
     buckets: int
@@ -63,26 +71,31 @@ class Corrected:
         propensity: Propensity,
         background: Sequence[str],
         debias: bool,
+        averages_focus: bool,
+        earlier: "Corrected | None",
     ) -> Self:
         """Correct ``first`` in one pass."""
         engine, table, buckets = fitter.engine, fitter.dataset.table, Buckets.of(fitter.dataset)
         count = fitter.independent_rows(task, table.rows)
         second = correction_features(fitter, propensity, count)
-        sampled = _Sampled(fitter, first, second, propensity, task.target)
+        sampled = Sampled(fitter, first, second, propensity, task.target)
         # Residuals from a first guess at the correction leave its own size out of the variance.
         guess = sampled.correction(count) * debias
         # Most of the rounding averages out, so it may be a few times the estimate's own error.
         dtype = fitter.precision(first, task.target, 4 / count**0.5)
         roles = (*background, INDEX)
+        averaged = {"background": roles}
+        if averages_focus:
+            averaged["observed"] = (*propensity.focus.warps, FOCUS)
         measure = _Measure(
-            first, second, guess, propensity, task.target, roles, engine, buckets, dtype
+            first, second, guess, propensity, task.target, averaged, engine, buckets, dtype
         )
-        size = 32 * buckets.count * first.features.size
+        size = 8 * buckets.count * first.features.size * (3 + guess.shape[1])
         found = engine.resident(table).sum(measure, "correcting bias", size)
         weights, gram, scores = found["weights"], found["gram"], found["second"][:, 1:]
         moment = scores.sum(axis=0).T + gram @ guess
 
-        bandwidth = first.prior.bandwidth(TREATMENT, count)
+        bandwidth = max(first.prior.bandwidth(role, count) for role in propensity.focus.warps)
         second = with_rough_variance(second, gram, moment, found["noise"].sum(), count, bandwidth)
         ridge = second.norm() / count
         factor, _ = factorise(gram + ridge)
@@ -101,12 +114,29 @@ class Corrected:
         return cls(
             features=first.features + second,
             propensity=propensity,
+            roles=roles,
+            dtype=dtype,
             coefficients=Estimate(np.hstack([first.coefficients.T, change]), influence),
             background=Estimate.mean(found["background"], weights),
+            observed=Estimate.mean(found["observed"], weights) if averages_focus else None,
+            embedding=sampled.embedding(earlier.background_features, first_inverse, ridge, debias)
+            if earlier
+            else np.zeros((0, 0)),
             weight_sum=inverse @ found["second"][:, 0].sum(axis=0),
             weight_norm=inverse @ gram @ inverse / count,
             buckets=filled,
         )
+
+    def background_features(self, values: Values, engine: Engine) -> Host:
+        """Return the dense factor of the features for the background of a few rows."""
+        extended = self.propensity.extend(engine.put_values(values), engine)
+        return to_host(self.features(only(extended, self.roles)))
+
+    def effective_rows(self, queries: Host) -> Host:
+        """Return Kish's effective sample size of the weights that each query puts on the rows."""
+        queries = queries[:, -len(self.weight_norm) :]
+        squares = np.einsum("ij,ij->i", queries @ self.weight_norm, queries)
+        return np.square(np.clip(queries @ self.weight_sum, 0, 1)) / np.maximum(squares, 1e-12)
 
 
 def _times(stack: Host, matrix: Host) -> Host:
@@ -123,7 +153,7 @@ class _Measure:
     guess: Host
     propensity: Propensity
     target: Target
-    background: tuple[str, ...]
+    averaged: dict[str, tuple[str, ...]]
     engine: Engine
     buckets: Buckets
     dtype: str
@@ -141,74 +171,15 @@ class _Measure:
         gram, second_sums = self.second.matrix(values, engine).bucket_gram(
             weights, buckets, count, (engine.put(self.guess), residuals)
         )
-        average = partial(
-            factor_sums,
-            values=only(values, self.background),
-            weights=weights,
-            buckets=buckets,
-            count=count,
-            engine=engine,
-        )
-        return {
+        found = {
             "weights": totals,
             "first": sums[:, 1:],
             "second": to_host(second_sums),
             "gram": to_host(gram),
             "noise": to_host(weights @ (residuals * residuals)),
-            "background": np.hstack(
-                [
-                    average(first, dtype=self.dtype, whole=sums[:, 0]),
-                    average(self.second, dtype="float64"),
-                ]
-            ),
         }
-
-
-class _Sampled:
-    """The joint Gram matrix of both stages, on a sample.
-
-    A sample is enough, because the correction leaves little of the first stage's noise.
-    """
-
-    def __init__(
-        self,
-        fitter: Fitter,
-        first: Regression,
-        second: FeatureMap,
-        propensity: Propensity,
-        target: Target,
-    ) -> None:
-        self._engine, self._first, self._second = fitter.engine, first, second
-        size = first.features.size
-        block = fitter.sample(size).cut(_VARIANCE_ROWS_PER_FEATURE * size + 4000)
-        self._share = len(block) / fitter.dataset.table.rows
-        problem = Problem(first.features + second, target, 0.0, fitter.engine, propensity.extend)
-        gram, moment = problem.gram(Table.of(block, fitter.session))
-        gram = to_host(gram)
-        self._own, self._cross, self._other = (
-            gram[:size, :size],
-            gram[:size, size:],
-            gram[size:, size:],
-        )
-        self._moment = moment[size:] - self._cross.T @ first.coefficients
-
-    def correction(self, count: float) -> Host:
-        """Fit the correction with no rough part, given the whole table's independent rows."""
-        smooth = without_rough_term(self._second)
-        factor, _ = factorise(
-            self._other[: smooth.size, : smooth.size] + smooth.norm() / (count * self._share)
-        )
-        coefficients = factor.solve(self._moment[: smooth.size])
-        return np.pad(coefficients, ((0, self._second.size - smooth.size), (0, 0)))
-
-    def first_stage(self, ridge: Host) -> tuple[Host, Host, float]:
-        """Return its inverse, how the correction offsets it, and the degrees of freedom of both."""
-        first = self._first
-        # A learned penalty is raised to suit the sample, which cannot pin down as many directions.
-        penalty = first.penalty / (self._share if first.damping else 1)
-        penalised = self._engine.put(self._own + penalty * first.features.norm())
-        inverse = to_host(factorise(penalised, first.damping)[0].inverse())
-        factor, _ = factorise(self._other + ridge)
-        transfer = factor.solve(self._cross.T).T
-        separate = np.vdot(inverse, self._own) + np.vdot(factor.inverse(), self._other)
-        return inverse, transfer, float(separate - np.vdot(inverse @ self._cross, transfer))
+        for name, roles in self.averaged.items():
+            rows = only(values, roles), weights, buckets, count, engine
+            of_first = factor_sums(first, *rows, self.dtype, whole=sums[:, 0])
+            found[name] = np.hstack([of_first, factor_sums(self.second, *rows, "float64")])
+        return found

@@ -12,8 +12,9 @@ from scalekc.features.nystrom import NystromTerm, pivots
 from scalekc.kernels.factor import Component, Factor
 from scalekc.kernels.formulas import Gaussian, Matern, Stationary
 from scalekc.kernels.metric import Metric
+from scalekc.regression.focus import FOCUS
 from scalekc.regression.given import INDICATOR_SCALE
-from scalekc.regression.propensity import INDEX, TREATMENT, Propensity
+from scalekc.regression.propensity import INDEX, Propensity
 from scalekc.regression.ridge import Fitter
 from scalekc.solvers.normal import factorise
 
@@ -33,14 +34,13 @@ def correction_features(fitter: Fitter, propensity: Propensity, count: float) ->
     They are a smooth term in treatment and index, a free effect for each level of a discrete
     treatment, and last a rough term in a numeric one.
     """
-    engine, warp = fitter.engine, fitter.pilot.warps[TREATMENT]
-    is_level = fitter.dataset.variables[TREATMENT].is_indicator
+    engine, is_level = fitter.engine, propensity.focus.is_level
     rows = propensity.extend(engine.put_values(fitter.spread_rows(_CANDIDATES)), engine)
     rows = {role: to_host(values) for role, values in rows.items()}
 
     def on_treatment(kernel: Stationary, scales: Host | float) -> Factor:
         scales = np.where(is_level, INDICATOR_SCALE, scales)
-        return Factor(TREATMENT, kernel, Metric(np.arange(len(is_level)), scales, warp))
+        return Factor(FOCUS, kernel, Metric(np.arange(len(is_level)), scales))
 
     on_index = Factor(INDEX, Gaussian(), Metric.isotropic(rows[INDEX].shape[1], 1 / _LENGTHSCALE))
     on_dose = on_treatment(Gaussian(), 1 / (_LENGTHSCALE * propensity.spread))
@@ -48,11 +48,11 @@ def correction_features(fitter: Fitter, propensity: Propensity, count: float) ->
     most = _MOST_SMOOTH + 6 * int(is_level.sum())
     terms: list[Term] = [_pivoted(smooth, rows, most, min(0.01, 0.1 / (_SMOOTH_VARIANCE * count)))]
     if is_level.any():
-        terms.append(ColumnTerm(TREATMENT, len(is_level), _LEVEL_VARIANCE))
+        terms.append(ColumnTerm(FOCUS, len(is_level), _LEVEL_VARIANCE))
     if not is_level.all():
         rough = Component((on_treatment(Matern(1.5), 1.0),))
         # Centres at quantiles resolve detail where the rows are. A few more cover the rest.
-        order = np.argsort(rows[TREATMENT][:, np.argmin(is_level)], kind="stable")
+        order = np.argsort(rows[FOCUS][:, np.argmin(is_level)], kind="stable")
         evenly = order[np.linspace(0, len(order) - 1, int(2 * count**0.25)).astype(int)]
         candidates = NystromTerm.at(rough, rows)
         spread = pivots(candidates.norm(), 0.05)[0][: _MOST_SMOOTH // 2]

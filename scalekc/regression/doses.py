@@ -5,21 +5,20 @@ from itertools import product
 import numpy as np
 
 from scalekc.arrays import Host
-from scalekc.data.block import Block
 from scalekc.data.encoding import Variable
-from scalekc.regression.propensity import TREATMENT
 
-_CENTRAL = (0.05, 0.95)
 _CURVE_POINTS = 41
 _MOST_POINTS = 200
 _FEW_VALUES = 20
 
 
-def default_doses(variable: Variable, sample: Block) -> Host:
+def default_doses(
+    variable: Variable, doses: Host, weights: Host, points: int, central: bool
+) -> Host:
     """Return encoded doses: each column's levels, or an even grid over its central quantiles."""
-    doses, weights = sample.values[TREATMENT], sample.weights
     count = len(set(variable.sources))
-    points, central = (_CURVE_POINTS, _CENTRAL) if count == 1 else (5, (0.2, 0.8))
+    points = points if count == 1 else 5
+    quantiles = (0.2, 0.8) if central or count > 1 else (0.05, 0.95)
     axes = []
     for source in np.unique(variable.sources):
         at = np.flatnonzero(variable.sources == source)
@@ -29,7 +28,7 @@ def default_doses(variable: Variable, sample: Block) -> Host:
         elif len(values) <= _FEW_VALUES:
             axes.append(values[:, None])
         else:
-            ends = np.quantile(doses[:, at[0]], central, weights=weights, method="inverted_cdf")
+            ends = np.quantile(doses[:, at[0]], quantiles, weights=weights, method="inverted_cdf")
             ends = ends if ends[0] < ends[1] else values[[0, -1]]
             axes.append(np.linspace(ends[0], ends[1], points)[:, None])
     if count > 1 and np.prod([float(len(axis)) for axis in axes]) > _MOST_POINTS:

@@ -20,13 +20,16 @@ INDICATOR_SCALE = 6.0
 
 def kernels_by_role(option: Any, roles: Sequence[str]) -> dict[str, Kernel]:
     """Return a kernel for every role."""
-    chosen = dict(option) if isinstance(option, Mapping) else dict.fromkeys(roles, option)
+    # The periods of one argument, such as covariates[0], share its kernel.
+    arguments = {role: role.partition("[")[0] for role in roles}
+    known = list(dict.fromkeys(arguments.values()))
+    chosen = dict(option) if isinstance(option, Mapping) else dict.fromkeys(known, option)
     for role, kernel in chosen.items():
-        if role not in roles:
-            raise InputError(f"kernel names no role {role!r}. {suggestion(str(role), roles)}")
+        if role not in known:
+            raise InputError(f"kernel names no role {role!r}. {suggestion(str(role), known)}")
         if not isinstance(kernel, Kernel | None):
             raise InputError(f"kernel must be Gaussian(), Matern() or Linear(), not {kernel!r}.")
-    return {role: chosen.get(role) or Gaussian() for role in roles}
+    return {role: chosen.get(argument) or Gaussian() for role, argument in arguments.items()}
 
 
 def fixed_factors(

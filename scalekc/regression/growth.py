@@ -83,7 +83,7 @@ def grow(fitter: Fitter, task: Task, climb: Callable[[int], Rung[Fit]]) -> tuple
                 f"memory limit stopped the centres at {rung.features:,}. Intervals are widened "
                 "by that much. Raise memory_limit for a sharper answer.",
                 ResolutionWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
             unresolved = max(0.0, float(change.mean())) ** 0.5
             return rung.fit, Growth(counts, "memory limit", movement, unresolved)

@@ -27,7 +27,7 @@ def leftover_confounding(
     assert propensity.regression is not None
     engine, block = fitter.engine, fitter.pilot.block.head(_ROWS)
     values = propensity.extend(engine.put_values(block.values), engine)
-    of_outcome = to_host(task.target(values) - fit.predict(values, engine))
+    of_outcome = to_host(task.target(values) - fit.predict(values, engine))[:, :1]
     doses, index = dosing.target(block.values), to_host(values[INDEX])
     design = np.column_stack([np.ones(len(block)), index])
     of_dose = doses - design @ np.linalg.lstsq(design, doses)[0]
@@ -41,6 +41,8 @@ def leftover_confounding(
         "related residuals. Intervals are widened by a rough estimate of the bias. More centres, "
         "or covariates transformed to act more simply, may sharpen them.",
         ResolutionWarning,
-        stacklevel=5,
+        stacklevel=7,
     )
-    return _ATTENUATION * float(np.max(np.abs(shared) * is_clear / propensity.spread**2))
+    return _ATTENUATION * float(
+        np.max(np.abs(shared) * is_clear / propensity.spread[: len(shared)] ** 2)
+    )

@@ -1,4 +1,4 @@
-"""Whether the data hold rows near each dose, for every kind of covariates."""
+"""Whether the data hold rows near each dose, for every kind of background."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -7,59 +7,76 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from scalekc.arrays import Host, to_host
-from scalekc.kernels.metric import Warp
-from scalekc.regression.propensity import INDEX, TREATMENT, Propensity
+from scalekc.data.block import Values
+from scalekc.regression.focus import FOCUS, Focus
+from scalekc.regression.propensity import INDEX, Propensity
 from scalekc.regression.ridge import Fitter
 
-_KEPT_ROWS = 6000
-_POPULATION_ROWS = 400
+KEPT_ROWS = 6000
+_POPULATION_ROWS = 500
+_NEAREST_SHARE = 0.1
 _DOSE_REACH = 0.25
 _INDEX_REACH = 0.5
+_LEVEL_DISTANCE = 100
 
 
 @dataclass(frozen=True)
 class Overlap:
-    """A sample of (dose, index) pairs that favours rare rows, and one of the population's index."""
+    """A sample of (dose, index) pairs that favours rare rows.
 
+    ``population`` picks, among those, rows that stand for the table with equal weights.
+    """
+
+    focus: Focus
     doses: Host
     indices: Host
-    weights: Host
     population: Host
-    warp: Warp | None
-    is_level: Host
 
     @classmethod
     def measure(cls, fitter: Fitter, propensity: Propensity) -> Self:
-        """Keep a few thousand rows' doses and indices."""
-        engine = fitter.engine
-        block = fitter.sample().cut(_KEPT_ROWS)
-        indices = to_host(propensity.extend(engine.put_values(block.values), engine)[INDEX])
-        weights = block.weights / block.weights.sum()
+        """Keep a few thousand rows' doses and indices, in the order of the main index."""
+        engine, block = fitter.engine, fitter.sample().cut(KEPT_ROWS)
+        values = propensity.extend(engine.put_values(block.values), engine)
+        doses, indices = to_host(values[FOCUS]), to_host(values[INDEX])
         order = np.argsort(indices[:, -1]) if indices.size else np.arange(len(block))
-        quantiles = (np.arange(_POPULATION_ROWS) + 0.5) / _POPULATION_ROWS
-        population = indices[order[np.searchsorted(np.cumsum(weights[order]), quantiles)]]
-        is_level = fitter.dataset.variables[TREATMENT].is_indicator
-        doses, warp = block.values[TREATMENT], fitter.pilot.warps[TREATMENT]
-        return cls(doses, indices, weights, population, warp, is_level)
+        quantiles = (np.arange(_POPULATION_ROWS) + 0.5) / _POPULATION_ROWS * block.weights.sum()
+        population = np.searchsorted(np.cumsum(block.weights[order]), quantiles)
+        return cls(propensity.focus, doses[order], indices[order], population)
 
-    def _coordinates(self, doses: Host) -> Host:
-        return (self.warp(doses) if self.warp else doses) * np.where(self.is_level, 100, 1)
+    def uncovered(self, point: Values, like: Values) -> Host:
+        """Return, for each query, the share of its population that no row near its dose resembles.
 
-    def uncovered(self, doses: Host, population: Host | None = None) -> Host:
-        """Return the share of the population that no row near each dose resembles."""
-        population = self.population if population is None else population
-        known = self._coordinates(self.doses)
-        count = len(known)
+        The population is everyone or, if ``like`` sets some roles, those nearest to it in them.
+        """
+        stretch = np.where(self.focus.is_level, _LEVEL_DISTANCE, 1)
+        known = np.asfortranarray(self.doses * stretch)
         # The reach grows where rows are sparse by design: in small tables and many dimensions.
-        spacing = 2.5 * (10 / count) ** (1 / max(1, (~self.is_level).sum()))
-        unique, position = np.unique(doses, axis=0, return_inverse=True)
-        shares = np.ones(len(unique))
-        for at, dose in enumerate(self._coordinates(unique)):
-            distances = np.linalg.norm(known - dose, axis=1)
-            near = self.indices[distances <= max(_DOSE_REACH, spacing)]
-            if len(near) and not near.size:
-                shares[at] = 0
-            elif len(near):
-                gaps, _ = KDTree(near).query(population)
-                shares[at] = np.mean(gaps > (_INDEX_REACH + 3 / len(near) ** 0.5) * near.shape[1])
-        return shares[position.ravel()]
+        spacing = 2.5 * (10 / len(known)) ** (1 / max(1, (~self.focus.is_level).sum()))
+        doses, position = np.unique(self.focus(point) * stretch, axis=0, return_inverse=True)
+        near = (
+            np.square(known - dose).sum(axis=1) <= max(_DOSE_REACH, spacing) ** 2 for dose in doses
+        )
+        is_alone = np.array([self._unlike(self.indices[rows]) for rows in near])[position.ravel()]
+        columns = np.isin(self.focus.owners, list(like))
+        if not columns.any():
+            return is_alone.mean(axis=1)
+        anchors = (self.focus(point | like) * stretch)[:, columns]
+        tree = KDTree(known[self.population][:, columns])
+        radii = tree.query(anchors, [int(_NEAREST_SHARE * _POPULATION_ROWS)])[0][:, 0]
+        members = tree.query_ball_point(anchors, np.minimum(radii, _LEVEL_DISTANCE / 2) + 1e-9)
+        return np.array(
+            [row[at or slice(None)].mean() for row, at in zip(is_alone, members, strict=True)]
+        )
+
+    def _unlike(self, near: Host) -> Host:
+        """Mark the population's rows whose index is far from all of these."""
+        if not near.size:
+            return np.full(len(self.population), not len(near))
+        population = self.indices[self.population]
+        reach = (_INDEX_REACH + 3 / len(near) ** 0.5) * near.shape[1]
+        if near.shape[1] > 1:
+            return KDTree(near).query(population, eps=0.2, distance_upper_bound=reach)[0] > reach
+        below, above = (
+            np.searchsorted(near[:, 0], population[:, 0] + side) for side in (-reach, reach)
+        )
+        return below == above

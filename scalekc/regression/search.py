@@ -123,7 +123,7 @@ class Search:
         family = self.family
         model = []
         for roles in family.summands:
-            is_interaction = len(roles) > 1 and len(family.summands) > 1
+            is_interaction = len(family.summands) > 1 and roles is family.summands[-1]
             length = 0.4 * reach if is_interaction else reach
             learned = [self._learned(r, length, doubt) for r in roles if r not in family.fixed]
             fixed = [factor for role in roles for factor in family.fixed.get(role, ())]
@@ -155,9 +155,9 @@ class Search:
         budget = int(np.clip(1.6 * len(block) ** 0.5, 50, 400))
         budget *= 4 if self.family.is_fixed else 1
         centres = []
-        for candidate in model:
+        for at, candidate in enumerate(model):
             roles = sorted({f.role for f in candidate.learned} | {f.role for f in candidate.fixed})
-            is_interaction = len(roles) > 1 and len(self.family.summands) > 1
+            is_interaction = 0 < at == len(self.family.summands) - 1
             centres.append(self._centres(block, roles, budget // 2 if is_interaction else budget))
         count = self.information * len(block)
         return Evidence(model, block, self.targets[:rows], centres, count, self.engine)
@@ -182,7 +182,7 @@ class Search:
     def _rotated(self, model: Model, rows: int) -> Model | None:
         """Give the main factor a linear map, along the directions in which the fit varies most."""
         widest = [
-            (len(candidate.learned) == 1, len(factor.scales), -at, position)
+            (at == 0, len(factor.scales), -at, position)
             for at, candidate in enumerate(model)
             for position, factor in enumerate(candidate.learned)
             if len(factor.scales) > 1

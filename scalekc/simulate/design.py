@@ -26,7 +26,11 @@ class Design:
     grid : ndarray
         The doses at which errors are measured.
     truth : callable
-        The true curve.
+        The true curve, given the `points`.
+    estimator : str
+        The name of that estimator.
+    second_grid : ndarray, optional
+        The second argument of its ``curve``, if that takes two.
     """
 
     summary: str
@@ -34,6 +38,13 @@ class Design:
     roles: dict[str, Any]
     grid: Host
     truth: Callable[..., Any]
+    estimator: str = "DoseResponse"
+    second_grid: Host | None = None
+
+    @property
+    def points(self) -> tuple[Host, ...]:
+        """The arguments of ``curve`` and of ``truth`` at which errors are measured."""
+        return (self.grid,) if self.second_grid is None else (self.grid, self.second_grid)
 
     def blocks(self, rows: int, seed: int = 0) -> Iterator[dict[str, Any]]:
         """Yield the rows a block at a time."""

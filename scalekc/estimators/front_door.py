@@ -1,0 +1,99 @@
+"""The front-door adjustment, for a hidden confounder and a known mechanism.
+
+θ(a) = E over A′ of E[γ(A′, M) | A = a], where γ(a′, m) = E[Y | a′, m]. Among those who received
+a dose, A′ is that dose.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from scalekc.data.block import Values
+from scalekc.errors import InputError
+from scalekc.estimators.base import OUTCOME
+from scalekc.estimators.causal import TREATMENT, CausalEstimator, Estimand, Names
+from scalekc.inference.effect import Effect
+from scalekc.regression.chain import Query
+from scalekc.regression.chain_fitting import Step
+
+MEDIATORS = "mediators"
+
+
+def _estimand(received: Values | None, point: Values) -> Query:
+    if received is None:
+        return [None, point]
+    return [{TREATMENT: np.tile(received[TREATMENT], (len(point[TREATMENT]), 1))}, point]
+
+
+@dataclass(eq=False, repr=False)
+class FrontDoor(CausalEstimator):
+    """The mean outcome under each dose, when treatment and outcome share a hidden cause.
+
+    It assumes that the mediators carry all of the treatment's effect, and that the hidden cause
+    reaches them only through the treatment. The options and attributes are those of `DoseResponse`.
+
+    Parameters
+    ----------
+    treatment, outcome : str or list of str
+        As for `DoseResponse`.
+    mediators : str or list of str
+        The columns through which the treatment acts.
+    """
+
+    treatment: Names
+    outcome: str
+    mediators: Names
+
+    def _roles(self) -> dict[str, Names | None]:
+        return {TREATMENT: self.treatment, OUTCOME: self.outcome, MEDIATORS: self.mediators}
+
+    def _steps(self) -> list[Step]:
+        return [Step([TREATMENT], [MEDIATORS], averages_treatments=True), Step([TREATMENT])]
+
+    def _probe(self) -> Query:
+        return _estimand(None, self.grids_.axis("dose", [TREATMENT]).values)
+
+    def _among(self, received: Any) -> Estimand:
+        values = None if received is None else self._axis("received", TREATMENT, received).values
+        if values is not None and len(values[TREATMENT]) > 1:
+            raise InputError("received must be one dose.")
+        return partial(_estimand, values)
+
+    def curve(self, doses: Any = None, *, received: Any = None, level: float = 0.95) -> Effect:
+        """Estimate the mean outcome at each dose.
+
+        Parameters
+        ----------
+        doses, level
+            As for `DoseResponse.curve`.
+        received : one dose, optional
+            Average over only those who in fact received this dose.
+
+        Returns
+        -------
+        Effect
+        """
+        return self._curve(self._among(received), [self._axis("dose", TREATMENT, doses)], level)
+
+    def slope(
+        self,
+        doses: Any = None,
+        *,
+        received: Any = None,
+        along: str | None = None,
+        level: float = 0.95,
+    ) -> Effect:
+        """Estimate the curve's derivative. See `curve` and `DoseResponse.slope`."""
+        return self._slope(
+            self._among(received), [self._axis("dose", TREATMENT, doses)], along, level
+        )
+
+    def contrast(
+        self, doses: Any = None, baseline: Any = None, *, received: Any = None, level: float = 0.95
+    ) -> Effect:
+        """Estimate the change from a baseline dose. See `curve` and `DoseResponse.contrast`."""
+        return self._contrast(
+            self._among(received), [self._axis("dose", TREATMENT, doses)], baseline, level
+        )

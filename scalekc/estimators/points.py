@@ -1,0 +1,122 @@
+"""The points of a query: the user's own, or a default grid."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from scalekc.arrays import Host
+from scalekc.data.block import Values
+from scalekc.data.encoding import Variable
+from scalekc.data.points import MAX_POINTS, encode_points, split_points
+from scalekc.errors import InputError
+from scalekc.features.base import only
+from scalekc.regression.doses import default_doses
+from scalekc.regression.overlap import KEPT_ROWS
+from scalekc.regression.ridge import Fitter
+
+_STEP = 1e-4
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The points along one axis of a result: encoded for each role, and as the user gave them."""
+
+    name: str
+    values: Values
+    frame: pd.DataFrame
+
+
+def crossed(axes: Sequence[Axis]) -> Values:
+    """Return every combination of the axes' points, the last axis varying fastest."""
+    shape = [len(axis.frame) for axis in axes]
+    if np.prod(shape) > MAX_POINTS:
+        raise InputError(f"A query may have {MAX_POINTS:,} points; this one has the shape {shape}.")
+    positions = np.indices(shape).reshape(len(axes), -1)
+    return {
+        role: matrix[at]
+        for axis, at in zip(axes, positions, strict=True)
+        for role, matrix in axis.values.items()
+    }
+
+
+@dataclass(frozen=True)
+class Grids:
+    """A weighted sample of the roles that queries set, for default grids and histograms."""
+
+    variables: dict[str, Variable]
+    values: Values
+    weights: Host
+
+    @classmethod
+    def of(cls, fitter: Fitter, roles: Sequence[str]) -> Self:
+        """Keep a few thousand rows of the uniform sample."""
+        block = fitter.pilot.block.head(KEPT_ROWS)
+        return cls(
+            {role: fitter.dataset.variables[role] for role in roles},
+            only(block.values, roles),
+            block.weights,
+        )
+
+    def axis(
+        self,
+        name: str,
+        roles: Sequence[str],
+        points: Any = None,
+        count: int = 41,
+        central: bool = False,
+    ) -> Axis:
+        """Read the user's points or, with none, take a grid of up to ``count`` for one column.
+
+        A ``central`` grid spans the middle three fifths of the rows, and not nine tenths.
+        """
+        variables = {role: self.variables[role] for role in roles}
+        whole = Variable(
+            tuple(codec for variable in variables.values() for codec in variable.codecs)
+        )
+        if points is None:
+            grid = default_doses(
+                whole,
+                np.hstack([self.values[role] for role in roles]),
+                self.weights,
+                count,
+                central,
+            )
+            pieces = np.split(
+                grid, np.cumsum([variable.width for variable in variables.values()])[:-1], axis=1
+            )
+            return Axis(name, dict(zip(roles, pieces, strict=True)), whole.decode(grid))
+        values = encode_points(points, variables, name)
+        frame = whole.decode(np.hstack(list(values.values())))
+        for label, raw in split_points(points, variables, name).items():
+            if np.ndim(raw) == 1:  # decoding would show 500 as 499.99999999999994
+                given = pd.Series(raw).infer_objects()
+                frame[label] = (given.astype(float) if frame[label].dtype == float else given).array
+        return Axis(name, values, frame)
+
+    def observed(self, axis: Axis) -> pd.Series | None:
+        """Return the share of the rows at each sampled value of an axis of one column."""
+        if axis.frame.shape[1] > 1:
+            return None
+        (role,) = axis.values
+        return pd.Series(self.weights, self.variables[role].decode(self.values[role]).iloc[:, 0])
+
+
+def small_step(variable: Variable, along: str | None) -> tuple[Host, float, str]:
+    """Return a small encoded step in one numeric column, that column's unit, and its name."""
+    numeric = {
+        variable.labels[variable.sources[at]]: at for at in np.flatnonzero(~variable.is_indicator)
+    }
+    if not numeric:
+        raise InputError("A discrete treatment has no slope. Use contrast.")
+    if along is None and len(numeric) == 1:
+        (along,) = numeric
+    if along is None or along not in numeric:
+        raise InputError(f"Pass along= one of the treatment's numeric columns, {list(numeric)}.")
+    return (
+        _STEP * (np.arange(variable.width) == numeric[along]),
+        variable.units[numeric[along]],
+        along,
+    )

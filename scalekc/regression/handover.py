@@ -1,0 +1,112 @@
+"""How one regression's fitted function becomes the next one's target.
+
+With its focus set to f, the function is a different function of the background for each f. A few
+basis functions span them all: γ(f, x) ≈ c₀(f) + Σₖ cₖ(f) gₖ(x). Regressing each gₖ once therefore
+serves every query, and no feature-valued target is ever stored.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from scalekc.arrays import Array, Host, beside, to_host
+from scalekc.data.block import Block, Values
+from scalekc.engines.engine import Engine
+from scalekc.features.base import FeatureMap, only
+from scalekc.regression.correction import Corrected
+from scalekc.regression.propensity import Propensity
+from scalekc.regression.ridge import Fitter
+
+_ROWS = 2000
+_SETTINGS = 300
+_MOST_FUNCTIONS, _MOST_EXACT_FUNCTIONS = 12, 60
+_NEGLIGIBLE_ERROR, _EXACT_ERROR = 0.3, 1e-8
+
+
+@dataclass(frozen=True)
+class Background:
+    """A target: linear combinations of the background's factor of some features."""
+
+    features: FeatureMap
+    propensity: Propensity
+    roles: tuple[str, ...]
+    combinations: Host
+    offsets: Host
+    engine: Engine
+    dtype: str
+
+    def __call__(self, values: Values) -> Array:
+        """Evaluate a block, wherever it is."""
+        placed = self.propensity.extend(self.engine.put_values(values), self.engine)
+        matrix = self.features.matrix(only(placed, self.roles), self.engine, self.dtype)
+        targets = matrix.times(self.engine.put(self.combinations))
+        targets -= beside(targets, self.offsets)
+        return to_host(targets) if isinstance(values[self.roles[0]], np.ndarray) else targets
+
+
+@dataclass(frozen=True)
+class Handover:
+    """Maps a function's coefficients on the background's features to the c₀ and cₖ above.
+
+    Attributes
+    ----------
+    mean, weights
+        The background features' mean, which gives c₀, and the matrix that gives the cₖ.
+    """
+
+    mean: Host
+    weights: Host
+
+    @classmethod
+    def fit(cls, fitter: Fitter, fit: Corrected, is_exact: bool) -> tuple[Self, Background]:
+        """Find the basis on pilot rows, and return it as the next regression's target."""
+        block = fitter.pilot.block.head(_ROWS)
+        background = fit.background_features(block.values, fitter.engine)
+        mean = block.weights @ background
+        roots = np.sqrt(block.weights)[:, None]
+        functions = _some_functions(
+            fit, Block.concatenate([block[:_SETTINGS], fitter.sample().cut(_SETTINGS // 3)])
+        )
+        evaluated = roots * ((background - mean) @ functions.T) / len(functions) ** 0.5
+        left, sizes, right = np.linalg.svd(evaluated, full_matrices=False)
+
+        smallest = _EXACT_ERROR if is_exact else _NEGLIGIBLE_ERROR / fitter.dataset.table.rows**0.5
+        count = int(
+            np.clip(
+                (sizes > smallest).sum(), 1, _MOST_EXACT_FUNCTIONS if is_exact else _MOST_FUNCTIONS
+            )
+        )
+        # Each gₖ keeps its relative size, so that tuning attends to those that matter.
+        unit = np.linalg.norm(sizes) + 1e-300
+        combinations = functions.T @ right[:count].T / (len(functions) ** 0.5 * unit)
+        weights = (
+            ((background - mean) * roots).T
+            @ left[:, :count]
+            * unit
+            / np.maximum(sizes[:count], 1e-14)
+        )
+
+        spans = [
+            (term, at) for term, at in fit.features.spans() if not term.roles.isdisjoint(fit.roles)
+        ]
+        used = np.concatenate([np.arange(fit.features.size)[at] for _, at in spans])
+        features = FeatureMap(tuple(term for term, _ in spans))
+        offsets = mean[used] @ combinations[used]
+        target = Background(
+            features,
+            fit.propensity,
+            fit.roles,
+            combinations[used],
+            offsets,
+            fitter.engine,
+            fit.dtype,
+        )
+        return cls(mean, weights), target
+
+
+def _some_functions(fit: Corrected, settings: Block) -> Host:
+    """Return each output's coefficients on the background, with the focus set as in some rows."""
+    outputs = fit.coefficients.value
+    at_focus = fit.features(fit.propensity.focus.point(settings[:: -(-len(outputs) // 2)].values))
+    return np.vstack([fit.features.fold(output, at_focus) for output in outputs])
