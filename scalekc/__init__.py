@@ -12,6 +12,7 @@ from scalekc.errors import (
 )
 from scalekc.estimators.dose_response import DoseResponse
 from scalekc.estimators.dynamic import DynamicResponse
+from scalekc.estimators.embedding import ConditionalMeanEmbedding
 from scalekc.estimators.front_door import FrontDoor
 from scalekc.estimators.heterogeneous import HeterogeneousResponse
 from scalekc.estimators.kernel_ridge import KernelRidge
@@ -25,6 +26,7 @@ from scalekc.solvers.cg import ConjugateGradient
 __version__ = "0.1.0"
 
 __all__ = [
+    "ConditionalMeanEmbedding",
     "ConjugateGradient",
     "Decomposition",
     "DoseResponse",

@@ -10,7 +10,7 @@ import pandas as pd
 
 from scalekc.data.block import Block
 from scalekc.data.columns import as_column, is_category
-from scalekc.data.encoding import Variable
+from scalekc.data.encoding import Numbers, Variable
 from scalekc.data.parts import BLOCK_ROWS, Part, load
 from scalekc.data.scan import INCOMPLETE, RawBlock, scan_block
 from scalekc.data.scheduler import Scheduler
@@ -65,6 +65,11 @@ class Dataset:
     dropped: int
     is_clustered: bool
 
+    def sampled(self) -> "Dataset":
+        """Return the data set whose table is the sample."""
+        sample = _renumbered(self.sample)
+        return replace(self, table=Table.of(sample, self.table.session), sample=sample)
+
     @property
     def width(self) -> int:
         """The number of encoded columns."""
@@ -76,8 +81,10 @@ class Dataset:
         return len(self.sample) == self.table.rows
 
 
-def prepare(parts: list[Part], schema: Schema, session: Session) -> Dataset:
-    """Scan a source once, and encode it."""
+def prepare(
+    parts: list[Part], schema: Schema, session: Session, fitted: dict[str, Variable] | None = None
+) -> Dataset:
+    """Scan a source once, and encode it in its own way or else as an earlier one was ``fitted``."""
     if not parts:
         raise InputError("The table has no rows.")
     size = parts[-1].stop
@@ -114,6 +121,9 @@ def prepare(parts: list[Part], schema: Schema, session: Session) -> Dataset:
         role: Variable(tuple(found["columns"][n].codec(role in schema.treatments) for n in names))
         for role, names in schema.roles.items()
     }
+    for role, variable in (fitted or {}).items():
+        _require_same_constants(variable, variables[role])
+        variables[role] = variable
     width = sum(variable.width for variable in variables.values())
     if width > MAX_WIDTH:
         raise InputError(
@@ -122,13 +132,27 @@ def prepare(parts: list[Part], schema: Schema, session: Session) -> Dataset:
     encoder = _Encoder(schema, variables, found["weight"], found["rows"] < size)
     sample = Block.concatenate([encoder.encode(block) for block in found["sample"]])
     if len(sample) == found["rows"]:
-        # Consecutive codes spread perfectly over the buckets from which errors are estimated.
-        sample = replace(sample, groups=pd.factorize(sample.groups)[0])
+        sample = _renumbered(sample)
         table = Table.of(sample, session, is_source=True)
     else:
         table = raw.read_by(partial(encoder.blocks, _BLOCK_ENTRIES // (width + 1)), found["rows"])
     sample = sample.reweighted(sample.weights)
     return Dataset(table, variables, sample, dropped, schema.groups is not None)
+
+
+def _renumbered(block: Block) -> Block:
+    """Give groups consecutive codes, which spread perfectly over the buckets of the errors."""
+    return replace(block, groups=pd.factorize(block.groups)[0])
+
+
+def _require_same_constants(fitted: Variable, found: Variable) -> None:
+    for ours, theirs in zip(fitted.codecs, found.codecs, strict=True):
+        if not (isinstance(ours, Numbers) and isinstance(theirs, Numbers)):
+            continue
+        if ours.mean.shape != theirs.mean.shape:
+            raise InputError(f"{ours.name!r} needs {len(ours.mean)} columns.")
+        if (~ours.varies & (theirs.varies | ~np.isclose(ours.mean, theirs.mean, atol=0))).any():
+            raise InputError(f"{ours.name!r} was constant in the fit, so its effect is unknown.")
 
 
 def _raw_blocks(names: list[str], most: int, start: int, content: Any) -> Iterator[RawBlock]:

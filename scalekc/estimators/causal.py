@@ -19,16 +19,21 @@ from scalekc.inference.answer import Answer, describe_point
 from scalekc.inference.effect import Effect
 from scalekc.inference.summary import summarise
 from scalekc.regression.chain import Chain, Query
-from scalekc.regression.chain_fitting import Step, fit_chain
-from scalekc.regression.overlap import Overlap
+from scalekc.regression.chain_fitting import ChainFitter, Step
 from scalekc.regression.ridge import Fitter
 
 Names = str | Sequence[str]
-Estimand = Callable[[Values], Query]
-"""Maps the points of a query to the values that each step of the chain is set to."""
 
 TREATMENT, COVARIATES = "treatment", "covariates"
 FEWEST_ROWS = 10
+
+
+@dataclass(frozen=True)
+class Estimand:
+    """A fitted chain, and how the points of a query set each of its steps."""
+
+    chain: Chain
+    query: Callable[[Values], Query]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -39,7 +44,7 @@ class CausalEstimator(Estimator, ABC):
 
     variables_: dict[str, Variable] = field(init=False)
     chain_: Chain = field(init=False)
-    overlaps_: list[Overlap] = field(init=False)
+    unresolved_: float = field(init=False)
     grids_: Grids = field(init=False)
 
     @abstractmethod
@@ -90,7 +95,7 @@ class CausalEstimator(Estimator, ABC):
         roles = _check_roles(self._roles())
         schema = Schema(roles, [OUTCOME], self._set_roles(), weights, groups, missing == "drop")
         with self._fitter(data, schema, absent_chunks == "fill") as fitter:
-            _check_data(fitter, self._set_roles(), self._steps())
+            _check_data(fitter)
             self.variables_ = fitter.dataset.variables
             self.diagnostics_ = self._fit(fitter)
         return self
@@ -117,11 +122,23 @@ class CausalEstimator(Estimator, ABC):
 
     def _fit(self, fitter: Fitter) -> dict[str, Any]:
         self.grids_ = Grids.of(fitter, self._set_roles())
-        steps, probe = self._steps(), self._probe()
-        tasks = [self._task(self.variables_, step.roles, step.summands) for step in steps]
-        self.chain_, growth, first = fit_chain(fitter, steps, tasks, probe, self.debias)
-        self.overlaps_ = [Overlap.measure(fitter, link.propensity) for link in self.chain_.links]
-        return diagnose(fitter, first, growth) | self._answer(probe, 0.0).overlap_report()
+        probe = self._probe()
+        fitted = ChainFitter(
+            fitter,
+            self._steps(),
+            lambda step: self._task(self.variables_, step.roles, step.summands),
+            probe,
+            self.debias,
+        )
+        self.chain_, self.unresolved_ = fitted.chain, fitted.growth.unresolved
+        self._fit_more(fitter, fitted)
+        return (
+            diagnose(fitter, fitted.first, fitted.growth)
+            | self._answer(self.chain_, probe).overlap_report()
+        )
+
+    def _fit_more(self, fitter: Fitter, fitted: ChainFitter) -> None:
+        """Fit what further queries need."""
 
     @property
     def _outcome(self) -> Numbers:
@@ -134,23 +151,31 @@ class CausalEstimator(Estimator, ABC):
         self._require_fitted()
         return self.grids_.axis(name, [roles] if isinstance(roles, str) else roles, points)
 
-    def _answer(self, query: Query, unresolved: float | None = None) -> Answer:
-        theta, scale = self.chain_.estimate(query), float(self._outcome.scale[0])
+    def _received(self, roles: Sequence[str], received: Any) -> Callable[[Values], Values]:
+        """Read one received dose, and return what repeats it for each point of a query."""
+        axis = self._axis("received", roles, received)
+        if len(axis.frame) > 1:
+            raise InputError("received must be one dose.")
+        return lambda point: axis.first(len(next(iter(point.values()))))
+
+    def _answer(self, chain: Chain, query: Query) -> Answer:
+        theta, scale = chain.estimate(query), float(self._outcome.scale[0])
+        # A population's outlying part is extrapolated, so its share counts as unknown.
+        unresolved = np.hypot(self.unresolved_, chain.overlaps[-1].outside)
+        value, influence = self._outcome.mean + scale * theta.value, scale * theta.influence
         return Answer(
-            self._outcome.mean + scale * theta.value,
-            scale * theta.influence,
-            self.chain_.links[0].buckets,
-            self.chain_.support(query, self.overlaps_),
-            scale,
-            self.diagnostics_["unresolved"] if unresolved is None else unresolved,
+            value, influence, chain.links[0].buckets, chain.support(query), scale, unresolved
         )
+
+    def _at(self, estimand: Estimand, point: Values) -> Answer:
+        return self._answer(estimand.chain, estimand.query(point))
 
     def _effect(self, answer: Answer, axes: Sequence[Axis], label: str, level: float) -> Effect:
         frames = {axis.name: axis.frame for axis in axes}
         return answer.effect(frames, label, level, self.grids_.observed(axes[0]))
 
     def _curve(self, estimand: Estimand, axes: Sequence[Axis], level: float) -> Effect:
-        answer = self._answer(estimand(crossed(axes)))
+        answer = self._at(estimand, crossed(axes))
         return self._effect(answer, axes, f"mean {self._outcome.name}", level)
 
     def _slope(
@@ -160,10 +185,10 @@ class CausalEstimator(Estimator, ABC):
         point, variable = crossed(axes), self.variables_[TREATMENT]
         step, unit, name = small_step(variable, along)
         above, below = (
-            self.chain_.estimate(estimand(point | {TREATMENT: point[TREATMENT] + side}))
+            estimand.chain.estimate(estimand.query(point | {TREATMENT: point[TREATMENT] + side}))
             for side in (step, -step)
         )
-        answer = self._answer(estimand(point))
+        answer = self._at(estimand, point)
         factor = answer.ignorance / (2 * step.sum() * unit)
         answer = replace(
             answer,
@@ -180,7 +205,7 @@ class CausalEstimator(Estimator, ABC):
         count, name = len(doses.frame), "the baseline"
         if baseline is None or len(given.frame) == 1:
             name = describe_point(given.frame.iloc[0])
-            values = {role: np.tile(matrix[0], (count, 1)) for role, matrix in given.values.items()}
+            values = given.first(count)
         elif len(given.frame) == count:
             values = given.values
         else:
@@ -191,7 +216,7 @@ class CausalEstimator(Estimator, ABC):
         self, estimand: Estimand, axes: Sequence[Axis], baseline: Any, level: float
     ) -> Effect:
         reference, name = self._baseline(axes, baseline)
-        answer = self._answer(estimand(crossed(axes))) - self._answer(estimand(reference))
+        answer = self._at(estimand, crossed(axes)) - self._at(estimand, reference)
         return self._effect(answer, axes, f"change in mean {self._outcome.name} from {name}", level)
 
 
@@ -201,9 +226,9 @@ def _require_choice(option: str, value: str, choices: tuple[str, ...]) -> None:
 
 
 def _check_roles(given: Mapping[str, Any]) -> dict[str, list[str]]:
-    roles = {}
-    for role, names in given.items():
-        names = [] if names is None else names
+    roles: dict[str, list[str]] = {}
+    for role, entry in given.items():
+        names: Any = [] if entry is None else entry
         roles[role] = list(names) if pd.api.types.is_list_like(names) else [names]
         if not roles[role] and not role.startswith(COVARIATES):
             raise InputError(f"{role} must name at least one column.")
@@ -214,7 +239,7 @@ def _check_roles(given: Mapping[str, Any]) -> dict[str, list[str]]:
     return roles
 
 
-def _check_data(fitter: Fitter, set_roles: Sequence[str], steps: Sequence[Step]) -> None:
+def _check_data(fitter: Fitter) -> None:
     dataset = fitter.dataset
     if dataset.table.rows < FEWEST_ROWS:
         raise InputError(
@@ -222,16 +247,11 @@ def _check_data(fitter: Fitter, set_roles: Sequence[str], steps: Sequence[Step])
         )
     if len(dataset.variables[OUTCOME].labels) > 1:
         raise InputError("outcome must be a single column. Fit one model for each.")
-    for role in (*set_roles, OUTCOME):
-        for codec in dataset.variables[role].codecs:
+    for role, variable in dataset.variables.items():
+        for codec in () if role.startswith(COVARIATES) else variable.codecs:
             if not len(codec.sources):
                 raise InputError(
                     f"The {role} {codec.name!r} is constant, so there is no effect to estimate."
                 )
-    for step in steps[:-1]:
-        if not any(dataset.variables[role].width for role in step.background):
-            raise InputError(
-                f"The {' and '.join(step.background)} must not all be constant or absent."
-            )
     if dataset.is_clustered and len(set(dataset.sample.groups.tolist())) < 3:
         raise InputError("groups must mark at least three clusters.")

@@ -1,21 +1,24 @@
 """The dose-response curve, when every confounder is observed.
 
-θ(a) = E[γ(a, X)], where γ(a, x) = E[Y | a, x].
+θ(a) = E[γ(a, X)], where γ(a, x) = E[Y | a, x]. The mean is over everyone, over those who received
+some dose, or over another population.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from scalekc.data.block import Values
+from scalekc.data.dataset import Schema, prepare
+from scalekc.data.sources import open_source
+from scalekc.errors import InputError
 from scalekc.estimators.base import OUTCOME
-from scalekc.estimators.causal import COVARIATES, TREATMENT, CausalEstimator, Names
+from scalekc.estimators.causal import COVARIATES, TREATMENT, CausalEstimator, Estimand, Names
+from scalekc.estimators.counterfactual import Counterfactual
+from scalekc.inference.distribution import Thresholds
 from scalekc.inference.effect import Effect
 from scalekc.regression.chain import Query
-from scalekc.regression.chain_fitting import Step
-
-
-def _estimand(point: Values) -> Query:
-    return [point]
+from scalekc.regression.chain_fitting import ChainFitter, Step
+from scalekc.regression.population import Extent, shifted
+from scalekc.regression.ridge import Fitter
 
 
 @dataclass(eq=False, repr=False)
@@ -43,6 +46,9 @@ class DoseResponse(CausalEstimator):
     debias : bool, default True
         Whether to apply the doubly robust correction. Without it the estimate is the published
         plug-in formula, whose intervals ignore its bias.
+    full_distribution : bool, default False
+        Whether `cdf` and `quantiles` use every row of a large table, which more than doubles the
+        time of a fit. By default they use a random 32,000 rows or more, and have wider intervals.
     solver : {"auto", "direct", "cg", "falkon"} or ConjugateGradient
         How the ridge problems are solved.
     engine : {"auto", "tiles", "keops"}
@@ -75,6 +81,7 @@ class DoseResponse(CausalEstimator):
     treatment: Names
     outcome: str
     covariates: Names | None
+    full_distribution: bool = field(default=False, kw_only=True)
 
     def _roles(self) -> dict[str, Names | None]:
         return {TREATMENT: self.treatment, OUTCOME: self.outcome, COVARIATES: self.covariates}
@@ -83,9 +90,42 @@ class DoseResponse(CausalEstimator):
         return [Step([TREATMENT], [COVARIATES])]
 
     def _probe(self) -> Query:
-        return _estimand(self.grids_.axis("dose", [TREATMENT]).values)
+        return [self.grids_.axis("dose", [TREATMENT]).values]
 
-    def curve(self, doses: Any = None, *, level: float = 0.95) -> Effect:
+    def _fit_more(self, fitter: Fitter, fitted: ChainFitter) -> None:
+        self.conditioned_ = fitted.branch(1, Step([TREATMENT]))
+        factors = tuple(
+            factor for factor in fitted.first.prior.main_factors if factor.role == COVARIATES
+        )
+        self.extent_ = Extent.measure(fitter, factors)
+        thresholds = Thresholds.of(fitter.dataset.sample, OUTCOME)
+        chain = fitted.indicators(thresholds, self.full_distribution)
+        self.counterfactual_ = Counterfactual(chain, thresholds, self._outcome, self.unresolved_)
+
+    def _among(self, received: Any, population: Any) -> Estimand:
+        self._require_fitted()
+        if received is not None and population is not None:
+            raise InputError("Pass received or population, not both.")
+        if received is not None:
+            theirs = self._received([TREATMENT], received)
+            return Estimand(self.conditioned_, lambda point: [point, theirs(point)])
+        chain, covariates = self.chain_, self.variables_[COVARIATES]
+        if population is not None and covariates.names:
+            schema, session = Schema({COVARIATES: covariates.names}), self._session()
+            parts = open_source(population, schema.names, session.threads)
+            chain = shifted(
+                chain, self.extent_, prepare(parts, schema, session, {COVARIATES: covariates})
+            )
+        return Estimand(chain, lambda point: [point])
+
+    def curve(
+        self,
+        doses: Any = None,
+        *,
+        received: Any = None,
+        population: Any = None,
+        level: float = 0.95,
+    ) -> Effect:
         """Estimate the mean outcome at each dose.
 
         Parameters
@@ -93,6 +133,10 @@ class DoseResponse(CausalEstimator):
         doses : array or table, optional
             Values or labels of the treatment, as (k, columns) if it has several. By default, its
             levels or an even grid between its 5% and 95% quantiles.
+        received : one dose, optional
+            Average over only those who in fact received this dose: the effect on the treated.
+        population : table, optional
+            Average over these rows' covariates. It may be anything that `fit` takes.
         level : float, default 0.95
             The confidence level.
 
@@ -100,14 +144,24 @@ class DoseResponse(CausalEstimator):
         -------
         Effect
         """
-        return self._curve(_estimand, [self._axis("dose", TREATMENT, doses)], level)
+        return self._curve(
+            self._among(received, population), [self._axis("dose", TREATMENT, doses)], level
+        )
 
-    def slope(self, doses: Any = None, *, along: str | None = None, level: float = 0.95) -> Effect:
+    def slope(
+        self,
+        doses: Any = None,
+        *,
+        received: Any = None,
+        population: Any = None,
+        along: str | None = None,
+        level: float = 0.95,
+    ) -> Effect:
         """Estimate the curve's derivative, per unit of the treatment (per second, for dates).
 
         Parameters
         ----------
-        doses, level
+        doses, received, population, level
             As for `curve`.
         along : str, optional
             The column to differentiate in, if the treatment has several numeric ones.
@@ -116,14 +170,24 @@ class DoseResponse(CausalEstimator):
         -------
         Effect
         """
-        return self._slope(_estimand, [self._axis("dose", TREATMENT, doses)], along, level)
+        return self._slope(
+            self._among(received, population), [self._axis("dose", TREATMENT, doses)], along, level
+        )
 
-    def contrast(self, doses: Any = None, baseline: Any = None, *, level: float = 0.95) -> Effect:
+    def contrast(
+        self,
+        doses: Any = None,
+        baseline: Any = None,
+        *,
+        received: Any = None,
+        population: Any = None,
+        level: float = 0.95,
+    ) -> Effect:
         """Estimate the difference in mean outcome between each dose and a baseline.
 
         Parameters
         ----------
-        doses, level
+        doses, received, population, level
             As for `curve`.
         baseline : one dose, or one for each of ``doses``, optional
             By default, the first of the default doses.
@@ -132,4 +196,47 @@ class DoseResponse(CausalEstimator):
         -------
         Effect
         """
-        return self._contrast(_estimand, [self._axis("dose", TREATMENT, doses)], baseline, level)
+        return self._contrast(
+            self._among(received, population),
+            [self._axis("dose", TREATMENT, doses)],
+            baseline,
+            level,
+        )
+
+    def cdf(self, doses: Any = None, values: Any = None, *, level: float = 0.95) -> Effect:
+        """Estimate the chance, under each dose, of an outcome at most each value.
+
+        Parameters
+        ----------
+        doses, level
+            As for `curve`.
+        values : array, optional
+            Values of the outcome. By default, a few dozen of its quantiles.
+
+        Returns
+        -------
+        Effect
+            Of shape (doses, values).
+        """
+        axis = self._axis("dose", TREATMENT, doses)
+        return self.counterfactual_.cdf(axis, values, level)
+
+    def quantiles(
+        self, doses: Any = None, probabilities: Any = None, *, level: float = 0.95
+    ) -> Effect:
+        """Estimate quantiles of the outcome under each dose.
+
+        Parameters
+        ----------
+        doses, level
+            As for `curve`.
+        probabilities : array, optional
+            By default 0.1, 0.25, 0.5, 0.75 and 0.9.
+
+        Returns
+        -------
+        Effect
+            Of shape (doses, probabilities).
+        """
+        axis = self._axis("dose", TREATMENT, doses)
+        return self.counterfactual_.quantiles(axis, probabilities, level)

@@ -4,20 +4,27 @@ With γ_T the regression of the outcome on the whole history, each γ_t regresse
 planned treatments put in, on the history up to period t. The answer is the mean of γ_1.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from scalekc.data.block import Values
 from scalekc.errors import InputError
 from scalekc.estimators.base import OUTCOME
-from scalekc.estimators.causal import CausalEstimator, Names
+from scalekc.estimators.causal import CausalEstimator, Estimand, Names
 from scalekc.features.base import only
 from scalekc.inference.effect import Effect
 from scalekc.regression.chain import Query
-from scalekc.regression.chain_fitting import Step
+from scalekc.regression.chain_fitting import ChainFitter, Step
+from scalekc.regression.ridge import Fitter
 
-MAX_PERIODS = 12
+MAX_PERIODS = 24
+
+
+def _until(argument: str, periods: int) -> list[str]:
+    return [f"{argument}[{period}]" for period in range(periods)]
 
 
 @dataclass(eq=False, repr=False)
@@ -49,8 +56,8 @@ class DynamicResponse(CausalEstimator):
         ]
         if not 0 < periods[0] == periods[1] <= MAX_PERIODS:
             raise InputError(
-                f"treatments and covariates must be lists with one entry for each of 1 to {MAX_PERIODS} "
-                f"periods; they have {periods[0]} and {periods[1]}."
+                f"treatments and covariates must be lists with one entry for each of 1 to "
+                f"{MAX_PERIODS} periods; they have {periods[0]} and {periods[1]}."
             )
         first = self._steps()[0]
         names = zip(
@@ -61,24 +68,70 @@ class DynamicResponse(CausalEstimator):
         return {OUTCOME: self.outcome} | dict(names)
 
     def _steps(self) -> list[Step]:
-        return [
-            Step(*([f"{role}[{t}]" for t in range(known)] for role in ("treatments", "covariates")))
-            for known in range(len(self.treatments), 0, -1)
-        ]
+        periods = range(len(self.treatments), 0, -1)
+        return [Step(_until("treatments", known), _until("covariates", known)) for known in periods]
 
-    def _estimand(self, plan: Values) -> Query:
+    def _query(self, plan: Values) -> list[Values]:
         return [only(plan, step.treatments) for step in self._steps()]
 
     def _probe(self) -> Query:
-        return self._estimand(self.grids_.axis("plan", self._set_roles()).values)
+        return self._query(self.grids_.axis("plan", self._set_roles()).values)
 
-    def curve(self, plans: Any = None, *, level: float = 0.95) -> Effect:
+    def _fit_more(self, fitter: Fitter, fitted: ChainFitter) -> None:
+        """Condition on the first doses, both at their last period and at the very first."""
+        periods = len(self.treatments)
+        self.conditioned_ = {
+            (known, depth): fitted.branch(depth, Step(_until("treatments", known)))
+            for known in range(1, periods + 1)
+            for depth in {periods - known + 1, periods}
+        }
+
+    def _among(self, received: Any, assume: bool, *plans: Values) -> Estimand:
+        if received is None:
+            return Estimand(self.chain_, self._query)
+        periods = len(self.treatments)
+        widths = np.cumsum([len(self.variables_[role].labels) for role in self._set_roles()])
+        given = np.size(list(received.values()) if isinstance(received, Mapping) else received)
+        if given not in widths:
+            raise InputError("received must hold the doses of the first one or more periods.")
+        roles = _until("treatments", int(np.searchsorted(widths, given)) + 1)
+        theirs, depth = self._received(roles, received), periods - len(roles) + 1
+        if not all(
+            np.allclose(plan[r], theirs(plan)[r], atol=1e-9) for plan in plans for r in roles[:-1]
+        ):
+            if not assume:
+                raise InputError(
+                    "This is not identified: a plan departs from the received doses before their "
+                    "last period. The later dose tells of covariates that the earlier one caused, "
+                    "and what those would have been under the plan is never seen. Condition on "
+                    "fewer periods or, if later doses tell nothing of the planned outcome beyond "
+                    "the first period's dose and covariates, pass assume_uninformative=True."
+                )
+            depth = periods
+        chain = self.conditioned_[len(roles), depth]
+        return Estimand(chain, lambda plan: [*self._query(plan)[:depth], theirs(plan)])
+
+    def curve(
+        self,
+        plans: Any = None,
+        *,
+        received: Any = None,
+        assume_uninformative: bool = False,
+        level: float = 0.95,
+    ) -> Effect:
         """Estimate the mean outcome under each plan.
 
         Parameters
         ----------
         plans : array of shape (k, periods) or table, optional
             One dose for each treatment column. By default, a coarse grid of central doses.
+        received : the doses of the first one or more periods, optional
+            Average over only those who in fact received these. The plans must agree with them in
+            all but the last of those periods, or the answer is not identified.
+        assume_uninformative : bool, default False
+            Answer that case too, assuming that later received doses tell nothing of the planned
+            outcome beyond the first period's dose and covariates. Lasting individual differences
+            in later covariates break this, and the data cannot test it.
         level : float, default 0.95
             The confidence level.
 
@@ -86,9 +139,20 @@ class DynamicResponse(CausalEstimator):
         -------
         Effect
         """
-        return self._curve(self._estimand, [self._axis("plan", self._set_roles(), plans)], level)
+        axis = self._axis("plan", self._set_roles(), plans)
+        return self._curve(self._among(received, assume_uninformative, axis.values), [axis], level)
 
-    def contrast(self, plans: Any = None, baseline: Any = None, *, level: float = 0.95) -> Effect:
+    def contrast(
+        self,
+        plans: Any = None,
+        baseline: Any = None,
+        *,
+        received: Any = None,
+        assume_uninformative: bool = False,
+        level: float = 0.95,
+    ) -> Effect:
         """Estimate the change from a baseline plan. See `curve` and `DoseResponse.contrast`."""
         axes = [self._axis("plan", self._set_roles(), plans)]
-        return self._contrast(self._estimand, axes, baseline, level)
+        reference, _ = self._baseline(axes, baseline)
+        estimand = self._among(received, assume_uninformative, axes[0].values, reference)
+        return self._contrast(estimand, axes, baseline, level)

@@ -5,13 +5,8 @@ a dose, A′ is that dose.
 """
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
-import numpy as np
-
-from scalekc.data.block import Values
-from scalekc.errors import InputError
 from scalekc.estimators.base import OUTCOME
 from scalekc.estimators.causal import TREATMENT, CausalEstimator, Estimand, Names
 from scalekc.inference.effect import Effect
@@ -19,12 +14,6 @@ from scalekc.regression.chain import Query
 from scalekc.regression.chain_fitting import Step
 
 MEDIATORS = "mediators"
-
-
-def _estimand(received: Values | None, point: Values) -> Query:
-    if received is None:
-        return [None, point]
-    return [{TREATMENT: np.tile(received[TREATMENT], (len(point[TREATMENT]), 1))}, point]
 
 
 @dataclass(eq=False, repr=False)
@@ -53,13 +42,14 @@ class FrontDoor(CausalEstimator):
         return [Step([TREATMENT], [MEDIATORS], averages_treatments=True), Step([TREATMENT])]
 
     def _probe(self) -> Query:
-        return _estimand(None, self.grids_.axis("dose", [TREATMENT]).values)
+        return [None, self.grids_.axis("dose", [TREATMENT]).values]
 
     def _among(self, received: Any) -> Estimand:
-        values = None if received is None else self._axis("received", TREATMENT, received).values
-        if values is not None and len(values[TREATMENT]) > 1:
-            raise InputError("received must be one dose.")
-        return partial(_estimand, values)
+        self._require_fitted()
+        if received is None:
+            return Estimand(self.chain_, lambda point: [None, point])
+        theirs = self._received([TREATMENT], received)
+        return Estimand(self.chain_, lambda point: [theirs(point), point])
 
     def curve(self, doses: Any = None, *, received: Any = None, level: float = 0.95) -> Effect:
         """Estimate the mean outcome at each dose.

@@ -8,7 +8,7 @@ from typing import Any
 
 from scalekc.data.block import Values
 from scalekc.estimators.base import OUTCOME
-from scalekc.estimators.causal import COVARIATES, TREATMENT, CausalEstimator, Names
+from scalekc.estimators.causal import COVARIATES, TREATMENT, CausalEstimator, Estimand, Names
 from scalekc.estimators.points import Axis, crossed
 from scalekc.features.base import only
 from scalekc.inference.effect import Effect
@@ -18,7 +18,7 @@ from scalekc.regression.chain_fitting import Step
 MODIFIERS = "modifiers"
 
 
-def _estimand(point: Values) -> Query:
+def _query(point: Values) -> Query:
     return [point, only(point, [MODIFIERS])]
 
 
@@ -54,7 +54,7 @@ class HeterogeneousResponse(CausalEstimator):
         return [Step([TREATMENT], [COVARIATES], given=[MODIFIERS]), Step([MODIFIERS])]
 
     def _probe(self) -> Query:
-        return _estimand(
+        return _query(
             crossed(
                 [
                     self.grids_.axis(role, [role], count=7, central=True)
@@ -62,6 +62,10 @@ class HeterogeneousResponse(CausalEstimator):
                 ]
             )
         )
+
+    def _estimand(self) -> Estimand:
+        self._require_fitted()
+        return Estimand(self.chain_, _query)
 
     def _axes(self, doses: Any, at: Any) -> list[Axis]:
         return [self._axis("dose", TREATMENT, doses), self._axis("at", MODIFIERS, at)]
@@ -81,16 +85,16 @@ class HeterogeneousResponse(CausalEstimator):
         Effect
             Of shape (doses, at).
         """
-        return self._curve(_estimand, self._axes(doses, at), level)
+        return self._curve(self._estimand(), self._axes(doses, at), level)
 
     def slope(
         self, doses: Any = None, at: Any = None, *, along: str | None = None, level: float = 0.95
     ) -> Effect:
         """Estimate each subgroup's derivative in the dose. See `curve` and `DoseResponse.slope`."""
-        return self._slope(_estimand, self._axes(doses, at), along, level)
+        return self._slope(self._estimand(), self._axes(doses, at), along, level)
 
     def contrast(
         self, doses: Any = None, baseline: Any = None, at: Any = None, *, level: float = 0.95
     ) -> Effect:
         """Estimate each subgroup's change from a baseline dose. See `DoseResponse.contrast`."""
-        return self._contrast(_estimand, self._axes(doses, at), baseline, level)
+        return self._contrast(self._estimand(), self._axes(doses, at), baseline, level)

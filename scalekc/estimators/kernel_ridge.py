@@ -18,8 +18,9 @@ from scalekc.engines.engine import HOST
 from scalekc.errors import InputError
 from scalekc.estimators.base import OUTCOME, Estimator, diagnose
 from scalekc.regression.growth import Rung, grow
-from scalekc.regression.ridge import Fitter, Regression
+from scalekc.regression.ridge import Fitter, Regression, role_target
 from scalekc.resources import map_threads, thread_count
+from scalekc.solvers.problem import Target
 
 INPUTS = "X"
 _PROBE_ROWS = 2000
@@ -90,20 +91,25 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
         self.regression_: Regression | None = None
         if not (self.variables_[INPUTS].width and self.variables_[OUTCOME].width):
             return {"rows": fitter.dataset.table.rows, "centers": 0}
-        task = self._task(self.variables_, [INPUTS], [[INPUTS]])
+        task = replace(
+            self._task(self.variables_, [INPUTS], [[INPUTS]]), target=self._target(fitter)
+        )
         (prior,) = fitter.tune(task)
 
         def climb(count: int) -> Rung[Regression]:
             fit = fitter.fit(task, prior, count)
             probe = fitter.dataset.sample[:: len(fitter.dataset.sample) // _PROBE_ROWS + 1]
             predicted = to_host(fit.predict(fitter.engine.put_values(probe.values), fitter.engine))
-            noise = np.mean(np.square(predicted - probe.values[OUTCOME]), axis=0)
+            noise = np.mean(np.square(predicted - task.target(probe.values)), axis=0)
             # Predictions need not be resolved far below the noise, however many rows there are.
             share = max(fit.features.size / fitter.dataset.table.rows, 0.01)
             return Rung(fit, fit.features.size, predicted, 3 * np.sqrt(noise * share + 1e-6))
 
         self.regression_, growth = grow(fitter, task, climb)
         return diagnose(fitter, self.regression_, growth)
+
+    def _target(self, fitter: Fitter) -> Target:
+        return role_target(OUTCOME)
 
     def predict(self, X: Any) -> Host:
         """Predict the targets.
@@ -118,19 +124,28 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
         ndarray of shape (rows,) or (rows, outputs)
         """
         self._require_fitted()
+        width = self.variables_[OUTCOME].width
+        outputs = width if self.regression_ is None else self.regression_.coefficients.shape[1]
+        return self._decoded(self._predict_encoded(X, np.eye(outputs, width)))
+
+    def _predict_encoded(self, X: Any, combination: Host) -> Host:
+        """Predict linear combinations of the regression's outputs."""
         X = self._validate(as_column(INPUTS, X) if _is_lazy(X) else X, reset=False)
-        inputs, outcome = self.variables_[INPUTS], self.variables_[OUTCOME]
+        fit = self.regression_
+        coefficients = None if fit is None else fit.coefficients @ combination
 
         def predict_rows(bounds: tuple[int, int]) -> Host:
-            rows = X[slice(*bounds)]
-            encoded = np.zeros((len(rows), outcome.width))
-            values = {INPUTS: inputs.encode_query({INPUTS: rows})}
-            if self.regression_ is not None:
-                encoded = self.regression_.predict(values, HOST)
-            return outcome.decode(encoded).to_numpy()
+            values = {INPUTS: self.variables_[INPUTS].encode_query({INPUTS: X[slice(*bounds)]})}
+            if fit is None:
+                return np.zeros((len(values[INPUTS]), combination.shape[1]))
+            return fit.features.matrix(values, HOST).times(coefficients)
 
-        predicted = np.concatenate(map_threads(predict_rows, even_ranges(len(X), thread_count())))
-        return predicted[:, 0] if self.is_vector_ else predicted
+        return np.concatenate(map_threads(predict_rows, even_ranges(len(X), thread_count())))
+
+    def _decoded(self, encoded: Host) -> Host:
+        """Return values of y in their own units and shape."""
+        values = self.variables_[OUTCOME].decode(encoded).to_numpy(copy=True)
+        return values[:, 0] if self.is_vector_ else values
 
     def _validate(self, *arrays: Any, **options: Any) -> Any:
         try:

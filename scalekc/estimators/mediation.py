@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from scalekc.data.block import Values
 from scalekc.estimators.base import OUTCOME
-from scalekc.estimators.causal import COVARIATES, TREATMENT, CausalEstimator, Names
+from scalekc.estimators.causal import COVARIATES, TREATMENT, CausalEstimator, Estimand, Names
 from scalekc.estimators.front_door import MEDIATORS
 from scalekc.estimators.points import Axis, crossed
 from scalekc.inference.effect import Effect
@@ -19,7 +19,7 @@ from scalekc.regression.chain_fitting import Step
 _FOR_MEDIATORS = "dose of the mediators"
 
 
-def _estimand(point: Values) -> Query:
+def _query(point: Values) -> Query:
     return [{TREATMENT: point[TREATMENT]}, {TREATMENT: point[_FOR_MEDIATORS]}]
 
 
@@ -79,7 +79,7 @@ class Mediation(CausalEstimator):
 
     def _probe(self) -> Query:
         axis = self.grids_.axis("dose", [TREATMENT], count=7, central=True)
-        return _estimand(crossed([axis, _for_mediators(axis)]))
+        return _query(crossed([axis, _for_mediators(axis)]))
 
     def curve(
         self, doses: Any = None, mediator_doses: Any = None, *, level: float = 0.95
@@ -99,7 +99,9 @@ class Mediation(CausalEstimator):
             Of shape (doses, mediator_doses).
         """
         theirs = _for_mediators(self._axis("mediator dose", TREATMENT, mediator_doses))
-        return self._curve(_estimand, [self._axis("dose", TREATMENT, doses), theirs], level)
+        return self._curve(
+            Estimand(self.chain_, _query), [self._axis("dose", TREATMENT, doses), theirs], level
+        )
 
     def decompose(
         self, doses: Any = None, baseline: Any = None, *, level: float = 0.95
@@ -118,7 +120,7 @@ class Mediation(CausalEstimator):
         axes = [self._axis("dose", TREATMENT, doses)]
         dose, (base, name) = axes[0].values, self._baseline(axes, baseline)
         before, between, after = (
-            self._answer(q) for q in ([base, base], [dose, base], [dose, dose])
+            self._answer(self.chain_, q) for q in ([base, base], [dose, base], [dose, dose])
         )
         parts = {"total": after - before, "direct": between - before, "indirect": after - between}
         change = f"change in mean {self._outcome.name} from {name}"

@@ -28,6 +28,10 @@ class Axis:
     values: Values
     frame: pd.DataFrame
 
+    def first(self, copies: int) -> Values:
+        """Return the first point, repeated."""
+        return {role: np.tile(matrix[0], (copies, 1)) for role, matrix in self.values.items()}
+
 
 def crossed(axes: Sequence[Axis]) -> Values:
     """Return every combination of the axes' points, the last axis varying fastest."""

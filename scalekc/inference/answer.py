@@ -36,7 +36,7 @@ class Answer:
     buckets: int
     support: Support
     ignorance: float
-    unresolved: float = 0.0
+    unresolved: Any = 0.0
 
     def __sub__(self, other: Self) -> Self:
         return replace(

@@ -5,6 +5,7 @@ from scipy.special import ndtr, stdtrit
 
 from scalekc.arrays import Host
 from scalekc.errors import InputError
+from scalekc.regression.influence import RESERVED
 
 _DRAWS = 4000
 
@@ -24,7 +25,7 @@ def critical_values(influence: Host, buckets: int, level: float) -> tuple[Host, 
     lengths = np.linalg.norm(influence, axis=0)
     unit = influence / np.where(lengths > 0, lengths, 1)
     # Satterthwaite's degrees of freedom: few where a few rows or clusters carry the variance.
-    unevenness = np.sum(unit**4, axis=0) - 1 / buckets
+    unevenness = np.sum(unit[RESERVED:] ** 4, axis=0) - 1 / buckets
     freedom = np.clip(2 / np.maximum(unevenness, 1e-12), 1, max(buckets - 1, 1))
     if unit.shape[1] < len(unit):
         unit = np.asarray(np.linalg.qr(unit, mode="r"))

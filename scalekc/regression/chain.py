@@ -45,14 +45,21 @@ class Chain:
     The last link's function is averaged over its background.
     """
 
-    links: tuple[Corrected, ...]
-    handovers: tuple[Handover, ...]
+    links: tuple[Corrected, ...] = ()
+    handovers: tuple[Handover, ...] = ()
+    overlaps: tuple[Overlap, ...] = ()
 
-    def estimate(self, query: Query) -> Estimate:
-        """Return the estimand at each point, in the outcome's encoded units."""
+    def head(self, depth: int) -> Self:
+        """Return the first links."""
+        return type(self)(self.links[:depth], self.handovers[: depth - 1], self.overlaps[:depth])
+
+    def estimate(self, query: Query, output: int = 0) -> Estimate:
+        """Return the estimand for one of the first link's outputs, in its encoded units."""
+        query = query[: len(self.links)]
         factors = self._factors(query)
         # Forwards: which combination of its outputs each link contributes.
-        mixtures, value = [np.ones((len(factors[0]), 1))], np.zeros(len(factors[0]))
+        chosen = np.eye(len(self.links[0].coefficients.value))[output]
+        mixtures, value = [np.tile(chosen, (len(factors[0]), 1))], np.zeros(len(factors[0]))
         for link, factor, handover in zip(
             self.links, factors, (*self.handovers, None), strict=True
         ):
@@ -65,21 +72,22 @@ class Chain:
             self.links, factors, mixtures, self._means(factors), query, strict=True
         ):
             joined = link.features.join(factor, mean)
-            for output, share in enumerate(mixture.T):
-                influence += link.coefficients.influence[:, output] @ joined.T * share
+            for at in np.flatnonzero(mixture.any(axis=0)):
+                influence += link.coefficients.influence[:, at] @ joined.T * mixture[:, at]
             if point is None:
                 assert link.observed is not None
                 by_focus = link.features.fold(mixture @ link.coefficients.value, mean)
                 influence += link.observed.influence @ by_focus.T
         return Estimate(value, influence)
 
-    def support(self, query: Query, overlaps: Sequence[Overlap]) -> Support:
+    def support(self, query: Query) -> Support:
         """Return the weakest support that any link gives each point."""
+        query = query[: len(self.links)]
         factors = self._factors(query)
         weakest = Support(np.full(len(factors[0]), np.inf), np.zeros(len(factors[0])))
         for link, overlap, factor, mean, point, like in zip(
             self.links,
-            overlaps,
+            self.overlaps,
             factors,
             self._means(factors),
             query,

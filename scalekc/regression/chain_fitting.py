@@ -1,6 +1,6 @@
 """Tune a chain of regressions, and refit it with more features until its answers settle."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,15 +8,18 @@ import numpy as np
 from scalekc.regression.chain import Chain, Query
 from scalekc.regression.correction import Corrected
 from scalekc.regression.focus import Focus
-from scalekc.regression.growth import Growth, Rung, grow
+from scalekc.regression.growth import Rung, grow
 from scalekc.regression.handover import Handover
 from scalekc.regression.leftover import leftover_confounding
-from scalekc.regression.prior import Prior
+from scalekc.regression.overlap import Overlap
+from scalekc.regression.prior import Prior, for_indicators
 from scalekc.regression.propensity import Propensity, treatment_task
 from scalekc.regression.ridge import Fitter, Regression, Task
+from scalekc.solvers.problem import Target
 
 _UNDERSMOOTHING = 4.0
 _MOST_INDEX_FEATURES = 2000
+_INDICATOR_FEATURES, _INDICATOR_SCALE = 300, 0.7
 # The correction removes the solver's error to first order, as it does any other.
 _CORRECTED_TOLERANCE, _PLAIN_TOLERANCE = 0.5, 0.01
 
@@ -58,68 +61,120 @@ class _Link:
 
     def __init__(self, fitter: Fitter, step: Step, task: Task, debias: bool) -> None:
         self.fitter, self.step, self.task, self.debias = fitter, step, task, debias
-        varying = task.family.kernels
-        self.background = [role for role in step.background if role in varying]
+        self.background = [role for role in step.background if role in task.family.kernels]
         self.focus = Focus.of(fitter, [*step.treatments, *step.given])
-        inputs = [*step.given, *self.background]
-        self.dosing = (
-            [treatment_task(Focus.of(fitter, step.treatments), inputs)] if self.background else []
-        )
+        dosing = treatment_task(Focus.of(fitter, step.treatments), [*step.given, *self.background])
+        self.dosing = [dosing] if self.background else []
         self.priors: list[Prior] = []
 
-    def fit(self, count: int, earlier: Corrected | None) -> tuple[Corrected, Handover | None]:
-        fitter, handover = self.fitter, None
+    def extend(self, chain: Chain, count: int, propensity: Propensity | None = None) -> Chain:
+        """Fit with about ``count`` features, to the outcome or else to the chain's last link."""
+        fitter, handovers = self.fitter, chain.handovers
+        earlier = chain.links[-1] if chain.links else None
         if earlier is not None:
             handover, target = Handover.fit(fitter, earlier, is_exact=not self.debias)
-            self.task = replace(self.task, target=target)
+            self.task, handovers = replace(self.task, target=target), (*handovers, handover)
         self.priors = self.priors or fitter.tune(self.task, *self.dosing)
+        # With nothing to average out, the correction's own features can do the whole regression.
+        sample = (
+            fitter.sample_table(count) if earlier and self.debias and not self.background else None
+        )
         tolerance = _CORRECTED_TOLERANCE if self.debias else _PLAIN_TOLERANCE
         self.first = fitter.fit(
-            self.task, self.priors[0], count, _UNDERSMOOTHING, tolerance=tolerance
+            self.task, self.priors[0], count, _UNDERSMOOTHING, sample, tolerance
         )
-        propensity = Propensity(self.focus, None, np.ones(len(self.focus.is_level)))
-        if self.dosing:
-            size = min(count, _MOST_INDEX_FEATURES)
-            propensity = Propensity.fit(fitter, self.focus, self.dosing[0], self.priors[1], size)
-        self.corrected = Corrected.fit(
+        self.propensity = propensity or self._propensity(min(count, _MOST_INDEX_FEATURES))
+        corrected = Corrected.fit(
             fitter,
             self.first,
             self.task,
-            propensity,
+            self.propensity,
             self.background,
             self.debias,
             self.step.averages_treatments,
             earlier,
         )
-        return self.corrected, handover
+        return Chain((*chain.links, corrected), handovers, chain.overlaps)
+
+    def _propensity(self, count: int) -> Propensity:
+        if not self.dosing:
+            return Propensity.constant(self.focus)
+        return Propensity.fit(self.fitter, self.focus, self.dosing[0], self.priors[1], count)
 
     def leftover(self) -> float:
         if not (self.dosing and self.debias):
             return 0.0
         return leftover_confounding(
-            self.fitter, self.first, self.task, self.corrected.propensity, self.dosing[0]
+            self.fitter, self.first, self.task, self.propensity, self.dosing[0]
         )
 
 
-def fit_chain(
-    fitter: Fitter, steps: Sequence[Step], tasks: Sequence[Task], probe: Query, debias: bool
-) -> tuple[Chain, Growth, Regression]:
-    """Return the chain, how it grew, and the outcome's regression before its correction."""
-    links = [_Link(fitter, step, task, debias) for step, task in zip(steps, tasks, strict=True)]
+class ChainFitter:
+    """Fits a chain, and then any others that share its links or its kernels.
 
-    def climb(count: int) -> Rung[Chain]:
-        fits: list[Corrected] = []
-        handovers: list[Handover] = []
-        for link in links:
-            fit, handover = link.fit(count, fits[-1] if fits else None)
-            fits.append(fit)
-            handovers += [handover] if handover else []
-        chain = Chain(tuple(fits), tuple(handovers))
-        answers, size = chain.estimate(probe), max(link.first.features.size for link in links)
+    Attributes
+    ----------
+    chain, growth
+        The result, and how its features grew.
+    first
+        The outcome's regression, before its correction.
+    """
+
+    def __init__(
+        self,
+        fitter: Fitter,
+        steps: Sequence[Step],
+        task_of: Callable[[Step], Task],
+        probe: Query,
+        debias: bool,
+    ) -> None:
+        self._fitter, self._task_of, self._debias, self._probe = fitter, task_of, debias, probe
+        self._links: list[_Link] = []
+        for step in steps:
+            # After a step with no background, nothing is left for later ones to average.
+            if not self._links or self._links[-1].background:
+                self._links.append(_Link(fitter, step, task_of(step), debias))
+        chain, growth = grow(fitter, self._links[0].task, self._climb)
+        unresolved = max(growth.unresolved, *(link.leftover() for link in self._links))
+        self.chain, self.growth = self._with_overlaps(chain), replace(growth, unresolved=unresolved)
+        self.first: Regression = self._links[0].first
+
+    def _climb(self, count: int) -> Rung[Chain]:
+        chain, self._count = Chain(), count
+        for link in self._links:
+            chain = link.extend(chain, count)
+        answers = chain.estimate(self._probe)
+        size = max(link.first.features.size for link in self._links)
         return Rung(
             chain, size, answers.value, np.linalg.norm(answers.influence, axis=0), answers.influence
         )
 
-    chain, growth = grow(fitter, tasks[0], climb)
-    unresolved = max(growth.unresolved, *(link.leftover() for link in links))
-    return chain, replace(growth, unresolved=unresolved), links[0].first
+    def _with_overlaps(self, chain: Chain) -> Chain:
+        added = (
+            Overlap.measure(self._fitter, link.propensity)
+            for link in chain.links[len(chain.overlaps) :]
+        )
+        return replace(chain, overlaps=(*chain.overlaps, *added))
+
+    def branch(self, depth: int, step: Step) -> Chain:
+        """Return the first ``depth`` links, followed by another step."""
+        trunk = self.chain.head(depth)
+        if not self._links[len(trunk.links) - 1].background:
+            return trunk
+        link = _Link(self._fitter, step, self._task_of(step), self._debias)
+        return self._with_overlaps(link.extend(trunk, self._count))
+
+    def indicators(self, target: Target, on_all_rows: bool) -> Chain:
+        """Refit the first link to indicators of its target, on all rows or on the sample."""
+        own = self._links[0]
+        task = replace(own.task, target=target)
+        if on_all_rows:
+            link, count = _Link(self._fitter, own.step, task, self._debias), self._count
+            link.priors = [*self._fitter.tune(task), *own.priors[1:]]
+        else:
+            link = _Link(self._fitter.on_sample(), own.step, task, self._debias)
+            link.priors = own.priors
+            if not task.family.is_plain:
+                link.priors = [for_indicators(own.priors[0], own.focus.factors(_INDICATOR_SCALE))]
+            count = task.features.count or min(self._count, _INDICATOR_FEATURES)
+        return link.extend(Chain(overlaps=self.chain.overlaps[:1]), count, own.propensity)

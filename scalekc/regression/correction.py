@@ -27,6 +27,8 @@ from scalekc.regression.sampled import Sampled
 from scalekc.solvers.normal import factorise
 from scalekc.solvers.problem import Target
 
+_ERROR_CORRELATION = 0.5
+
 
 @dataclass(frozen=True)
 class Corrected:
@@ -108,8 +110,11 @@ class Corrected:
             change, on_second = 0 * change, 0 * on_second
         # Fitting shrinks residuals, and centring costs one bucket.
         filled = int(np.count_nonzero(weights))
-        unfitted = max(1 - freedom / (table.rows * fitter.pilot.merged_share), 0.2)
-        inflation = (filled / max(filled - 1, 1) / unfitted) ** 0.5
+        fitted = (freedom + first.prior.parameters) / (table.rows * fitter.pilot.merged_share)
+        inflation = (filled / max(filled - 1, 1) / max(1 - fitted, 0.2)) ** 0.5
+        # The bias left is a product of the two regressions' errors, each near √fitted of its noise.
+        slopes = sampled.confounded_slopes(ridge)[:, None] * found["noise"][:, None] ** 0.5
+        on_second[: len(slopes)] = _ERROR_CORRELATION * fitted * slopes * debias
         influence = inflation * np.concatenate([on_first, on_second], axis=-1)
         return cls(
             features=first.features + second,

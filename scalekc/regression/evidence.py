@@ -45,6 +45,17 @@ class Learned:
     mixed: Host
     mixing: Host
 
+    @property
+    def entries(self) -> int:
+        """The free entries of the linear map, which matters only up to a rotation."""
+        width, rank = self.mixing.shape
+        return width * rank - rank * (rank - 1) // 2
+
+    @property
+    def parameters(self) -> int:
+        """The number of fitted values in use."""
+        return self.entries + int((self.scales > _SPARSE_SCALE).sum())
+
 
 @dataclass(frozen=True)
 class Candidate:

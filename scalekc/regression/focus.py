@@ -8,7 +8,9 @@ import numpy as np
 
 from scalekc.arrays import Array, Host, beside, join_columns
 from scalekc.data.block import Values
-from scalekc.kernels.metric import Warp
+from scalekc.kernels.factor import Factor
+from scalekc.kernels.formulas import Gaussian
+from scalekc.kernels.metric import Metric, Warp
 from scalekc.regression.ridge import Fitter
 
 FOCUS = "focus"
@@ -47,6 +49,15 @@ class Focus:
         """Return the columns centred and scaled, as the targets of a regression."""
         columns = self(values)
         return (columns - beside(columns, self.mean)) / beside(columns, self.scale)
+
+    def factors(self, scale: float) -> tuple[Factor, ...]:
+        """Return a Gaussian kernel on each role, with one inverse lengthscale."""
+        return tuple(
+            Factor(
+                role, Gaussian(), Metric.isotropic(int((self.owners == role).sum()), scale, warp)
+            )
+            for role, warp in self.warps.items()
+        )
 
     def point(self, values: Values) -> Values:
         """Keep these roles alone, in both forms, so that a feature map returns their factor."""

@@ -16,6 +16,9 @@ from scalekc.data.hashing import Purpose, uniform
 from scalekc.engines.engine import Engine
 from scalekc.features.base import FeatureMap
 
+RESERVED = 4
+"""The first buckets hold no rows. Their influence stands for errors other than sampling."""
+
 _BUCKETS, _BUCKETS_IN_MEMORY = 512, 1024
 
 
@@ -32,14 +35,15 @@ class Buckets:
         count = _BUCKETS
         if dataset.is_in_sample:
             count = min(_BUCKETS_IN_MEMORY, int(dataset.sample.groups.max()) + 1)
-        return cls(count, dataset.table.session.seed)
+        return cls(RESERVED + count, dataset.table.session.seed)
 
     def sort(self, block: Block) -> tuple[Block, Host]:
         """Sort rows by bucket, and return their buckets too."""
         # Each run of consecutive codes fills every bucket once, from a random start.
-        run, place = np.divmod(block.groups, self.count)
-        start = (uniform(run, self.seed, Purpose.BUCKET) * self.count).astype(int)
-        buckets = ((start + place) % self.count).astype(np.int16)
+        count = self.count - RESERVED
+        run, place = np.divmod(block.groups, count)
+        start = (uniform(run, self.seed, Purpose.BUCKET) * count).astype(int)
+        buckets = (RESERVED + (start + place) % count).astype(np.int16)
         order = np.argsort(buckets, kind="stable")
         return block[order], buckets[order]
 

@@ -24,13 +24,20 @@ _LEVEL_DISTANCE = 100
 class Overlap:
     """A sample of (dose, index) pairs that favours rare rows.
 
-    ``population`` picks, among those, rows that stand for the table with equal weights.
+    Attributes
+    ----------
+    population, received
+        The indices and the doses of rows that stand for the population with equal weights.
+    outside
+        The share of the population whose background is unlike any fitted row's.
     """
 
     focus: Focus
     doses: Host
     indices: Host
     population: Host
+    received: Host
+    outside: float = 0.0
 
     @classmethod
     def measure(cls, fitter: Fitter, propensity: Propensity) -> Self:
@@ -40,8 +47,8 @@ class Overlap:
         doses, indices = to_host(values[FOCUS]), to_host(values[INDEX])
         order = np.argsort(indices[:, -1]) if indices.size else np.arange(len(block))
         quantiles = (np.arange(_POPULATION_ROWS) + 0.5) / _POPULATION_ROWS * block.weights.sum()
-        population = np.searchsorted(np.cumsum(block.weights[order]), quantiles)
-        return cls(propensity.focus, doses[order], indices[order], population)
+        typical = order[np.searchsorted(np.cumsum(block.weights[order]), quantiles)]
+        return cls(propensity.focus, doses[order], indices[order], indices[typical], doses[typical])
 
     def uncovered(self, point: Values, like: Values) -> Host:
         """Return, for each query, the share of its population that no row near its dose resembles.
@@ -59,9 +66,9 @@ class Overlap:
         is_alone = np.array([self._unlike(self.indices[rows]) for rows in near])[position.ravel()]
         columns = np.isin(self.focus.owners, list(like))
         if not columns.any():
-            return is_alone.mean(axis=1)
+            return np.maximum(is_alone.mean(axis=1), self.outside)
         anchors = (self.focus(point | like) * stretch)[:, columns]
-        tree = KDTree(known[self.population][:, columns])
+        tree = KDTree((self.received * stretch)[:, columns])
         radii = tree.query(anchors, [int(_NEAREST_SHARE * _POPULATION_ROWS)])[0][:, 0]
         members = tree.query_ball_point(anchors, np.minimum(radii, _LEVEL_DISTANCE / 2) + 1e-9)
         return np.array(
@@ -72,7 +79,7 @@ class Overlap:
         """Mark the population's rows whose index is far from all of these."""
         if not near.size:
             return np.full(len(self.population), not len(near))
-        population = self.indices[self.population]
+        population = self.population
         reach = (_INDEX_REACH + 3 / len(near) ** 0.5) * near.shape[1]
         if near.shape[1] > 1:
             return KDTree(near).query(population, eps=0.2, distance_upper_bound=reach)[0] > reach

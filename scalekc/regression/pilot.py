@@ -1,6 +1,6 @@
 """The shuffled rows on which kernels are learned and from which centres are drawn."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -46,7 +46,7 @@ class Pilot:
         """Return the columns of some roles side by side, with their tails drawn in."""
         return np.hstack([(self.warps[r] or np.asarray)(self.block.values[r]) for r in roles])
 
-    def information(self, roles: Iterable[str], targets: Host) -> float:
+    def information(self, roles: Iterable[str], targets: Callable[[], Host]) -> float:
         """Return how many independent, equally weighted rows each of these rows is worth.
 
         It compares the sandwich variance of a linear fit with that under independence.
@@ -60,7 +60,7 @@ class Pilot:
         )
         basis, singular, _ = np.linalg.svd(design, full_matrices=False)
         basis = basis[:, singular > 1e-8 * singular[0]]
-        scaled = targets * np.sqrt(weights)[:, None]
+        scaled = targets() * np.sqrt(weights)[:, None]
         residuals = scaled - basis @ (basis.T @ scaled)
         codes = pd.factorize(self.block.groups)[0]
         members = scipy.sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))

@@ -18,6 +18,7 @@ _NEGLIGIBLE_SCALE = 0.01
 # For each fine component: its lengthscales' divisor, its least variance in units of the detection
 # limit, and its share of any variance that the learned kernel is seen to have missed.
 _FINE_COMPONENTS = ((1.7, 0.0, 2.0), (3.0, 20.0, 1.0), (9.0, 20.0, 0.5))
+_INDICATOR_VARIANCE = 1.0
 _SHARP_COMPONENTS = ((7.0, False), (30.0, True), (130.0, True))
 
 
@@ -29,12 +30,15 @@ class Prior:
     ----------
     signal_to_noise
         The prior variance over the noise variance.
+    parameters
+        How many lengthscales and entries of linear maps were fitted and are in use.
     """
 
     components: tuple[Component, ...]
     linear: tuple[Term, ...] = ()
     fine: tuple[Component, ...] = ()
     signal_to_noise: float = 1.0
+    parameters: int = 0
 
     @property
     def factors(self) -> tuple[Factor, ...]:
@@ -95,7 +99,8 @@ def freeze(model: Model, backed: Mapping[str, int], rows: float) -> Prior:
         ColumnTerm(role, width, max(learned.get(role, 0.1 / width), 0.1 / rows) / total)
         for role, width in backed.items()
     )
-    return Prior(components, linear, (), total)
+    parameters = sum(factor.parameters for candidate in model for factor in candidate.learned)
+    return Prior(components, linear, (), total, parameters)
 
 
 def with_fine_components(prior: Prior, rows: float, missed: float) -> Prior:
@@ -119,6 +124,17 @@ def with_sharp_column(prior: Prior, factor: Factor, missed: float, anchors: Valu
         for divisor, is_local in _SHARP_COMPONENTS
     )
     return replace(prior, fine=prior.fine + sharp)
+
+
+def for_indicators(prior: Prior, on_focus: tuple[Factor, ...]) -> Prior:
+    """Adapt an outcome's kernel to indicators of that outcome, in which all its causes interact."""
+    on_background = tuple(
+        _finer(factor, 1 / max(0.5, float(np.linalg.norm(factor.metric.matrix))))
+        for factor in prior.main_factors
+        if all(factor.role != other.role for other in on_focus)
+    )
+    joint = Component((*on_focus, *on_background), _INDICATOR_VARIANCE / prior.signal_to_noise)
+    return replace(prior, components=(*prior.components, joint), fine=())
 
 
 def _variation(component: Component) -> float:

@@ -6,19 +6,18 @@ from typing import Self
 
 import numpy as np
 
-from scalekc.arrays import Host, to_host
+from scalekc.arrays import Array, Host, beside, to_host
 from scalekc.data.block import Values
-from scalekc.data.table import Table
 from scalekc.engines.engine import Engine
 from scalekc.kernels.formulas import Gaussian
 from scalekc.regression.focus import FOCUS, Focus
+from scalekc.regression.influence import RESERVED
 from scalekc.regression.prior import Prior
 from scalekc.regression.ridge import Fitter, Regression, Task
 from scalekc.regression.search import Family
 
 INDEX = "index"
 
-_MOST_INDICES = 4
 _SMALLEST_SPREAD = 0.1
 
 
@@ -37,19 +36,20 @@ class Propensity:
     ----------
     spread
         For each column of the focus, the deviation that the background leaves unexplained.
+    directions
+        The combinations of those columns that the index predicts.
     """
 
     focus: Focus
     regression: Regression | None
     spread: Host
+    directions: Host
     dtype: str = "float64"
 
     @classmethod
     def fit(cls, fitter: Fitter, focus: Focus, task: Task, prior: Prior, count: int) -> Self:
         """Fit on a sample. Its noise does not bias the estimate; only missed structure does."""
-        rows = fitter.inner_block(count)
-        table = Table.of(rows, fitter.session)
-        regression = fitter.fit(task, prior, count, table=table, tolerance=0.2)
+        regression = fitter.fit(task, prior, count, table=fitter.sample_table(count), tolerance=0.2)
         block, engine = fitter.pilot.block.head(4000), fitter.engine
         predicted = to_host(regression.predict(engine.put_values(block.values), engine))
         spread = np.sqrt(block.weights @ np.square(task.target(block.values) - predicted))
@@ -60,18 +60,32 @@ class Propensity:
         unit = np.where(is_level, np.clip(1.5 * variation, 0.15, None), spread)
         scaled = (predicted - block.weights @ predicted) / unit
         energy, directions = np.linalg.eigh(scaled.T @ (scaled * block.weights[:, None]))
-        kept = directions[:, energy >= 1e-6 * energy[-1]][:, -_MOST_INDICES:]
+        kept = directions[:, energy >= 1e-6 * energy[-1]][:, -RESERVED:]
         solution = replace(regression.solution, coefficients=regression.coefficients / unit @ kept)
         return cls(
             focus,
             replace(regression, solution=solution),
             np.pad(spread, (0, len(focus.is_level) - len(spread)), constant_values=1),
+            np.pad(kept, ((0, len(focus.is_level) - len(kept)), (0, 0))),
             fitter.precision(regression, task.target, 0.003),
         )
 
+    @classmethod
+    def constant(cls, focus: Focus) -> Self:
+        """Stand for a treatment with no background."""
+        return cls(focus, None, np.ones(len(focus.is_level)), np.zeros((len(focus.is_level), 0)))
+
+    def surprises(self, values: Values) -> Array:
+        """Return the treatment along each direction, in units of its unexplained deviation."""
+        standardised = self.focus.standardised(values)
+        return standardised @ beside(standardised, self.directions / self.spread[:, None])
+
+    def index(self, values: Values, engine: Engine) -> Array:
+        """Return the index of rows on the engine's device."""
+        if self.regression is None:
+            return next(iter(values.values()))[:, :0]
+        return self.regression.predict(values, engine, self.dtype)
+
     def extend(self, values: Values, engine: Engine) -> Values:
         """Add the focus and the index to rows on the engine's device."""
-        values = values | {FOCUS: self.focus(values)}
-        if self.regression is None:
-            return values | {INDEX: next(iter(values.values()))[:, :0]}
-        return values | {INDEX: self.regression.predict(values, engine, self.dtype)}
+        return values | {FOCUS: self.focus(values), INDEX: self.index(values, engine)}

@@ -27,6 +27,7 @@ from scalekc.solvers.sampling import ImportanceSample, Leverage
 SMALL_TABLE = 2000
 
 _DAMPING = 0.01
+_MOST_TUNED_OUTPUTS = 16
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ class Fitter:
         self.session = dataset.table.session
         self._sample: ImportanceSample | None = None
         self._emphasis: tuple[Factor, ...] = ()
+        self._targets: dict[Task, Host] = {}
         self._information: dict[Task, float] = {}
         self._inputs: dict[str, None] = {}
 
@@ -101,19 +103,26 @@ class Fitter:
         family, dataset = task.family, self.dataset
         if task.penalty is not None and family.is_fixed:
             return Prior((Component(sum(family.fixed.values(), ())),))
-        targets = task.target(self.pilot.block.values)
+        targets = self._pilot_targets(task)
         search = Search(
             self.pilot, dataset.variables, family, targets, self.information(task), self.engine
         )
         return search.run(dataset.table.rows)
 
+    def _pilot_targets(self, task: Task) -> Host:
+        """Return a task's targets on the pilot rows, or their main components if they are many."""
+        if task not in self._targets:
+            targets = task.target(self.pilot.block.values)
+            if targets.shape[1] > _MOST_TUNED_OUTPUTS:
+                targets = targets @ np.linalg.eigh(targets.T @ targets)[1][:, -_MOST_TUNED_OUTPUTS:]
+            self._targets[task] = targets
+        return self._targets[task]
+
     def information(self, task: Task) -> float:
         """Return the independent rows that each pilot row is worth to a task."""
         if task not in self._information:
-            worth = self.pilot.information(
-                task.family.kernels, task.target(self.pilot.block.values)
-            )
-            self._information[task] = worth
+            targets = partial(self._pilot_targets, task)
+            self._information[task] = self.pilot.information(task.family.kernels, targets)
         return self._information[task]
 
     def independent_rows(self, task: Task, rows: int) -> float:
@@ -133,13 +142,24 @@ class Fitter:
             self._sample = ImportanceSample.draw(self.dataset, leverage, size(max(features, 2000)))
         return self._sample
 
-    def inner_block(self, features: int) -> Block:
-        """Return the weighted rows held in memory for this many features."""
+    def sample_table(self, features: int) -> Table | None:
+        """Return the weighted rows held in memory for this many features, unless that is all."""
         if self.dataset.is_in_sample:
-            return self.dataset.sample
-        rows = self.dataset.table.rows
-        size = inner_rows(rows, features, self.dataset.width, self.session.memory)
-        return self.sample(features).cut(max(size, len(self.dataset.sample)))
+            return None
+        size = inner_rows(
+            self.dataset.table.rows, features, self.dataset.width, self.session.memory
+        )
+        return Table.of(
+            self.sample(features).cut(max(size, len(self.dataset.sample))), self.session
+        )
+
+    def on_sample(self) -> "Fitter":
+        """Return a fitter whose whole table is the uniform sample."""
+        if self.dataset.is_in_sample:
+            return self
+        fitter = Fitter(self.dataset.sampled(), self.engine, self.solver)
+        fitter._emphasis, fitter._inputs = self._emphasis, self._inputs
+        return fitter
 
     def spread_rows(self, count: int) -> Values:
         """Return some pilot rows and, from a larger table, as many of its unusual rows."""
@@ -170,8 +190,9 @@ class Fitter:
         tolerance: float = ConjugateGradient.tolerance,
     ) -> Regression:
         """Solve with about ``count`` features, on the whole table or on a sample of it."""
-        # A sample's rows are weighted, which Falkon does not allow.
-        solver = "auto" if table and self.solver == "falkon" else self.solver
+        # Falkon takes neither a sample's weights nor a sum of kernels.
+        suits_falkon = table is None and task.family.is_plain
+        solver = "auto" if self.solver == "falkon" and not suits_falkon else self.solver
         table = table or self.dataset.table
         penalty, damping = task.penalty, 0.0
         if penalty is None:

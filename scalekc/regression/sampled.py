@@ -1,10 +1,11 @@
 """What a corrected regression's variance needs from a sample alone."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from scalekc.arrays import Host, to_host
+from scalekc.arrays import Array, Host, join_columns, to_host
 from scalekc.data.block import Values
 from scalekc.data.table import Table
 from scalekc.engines.engine import Engine
@@ -17,6 +18,10 @@ from scalekc.solvers.problem import Problem, Target
 
 _VARIANCE_ROWS_PER_FEATURE = 16
 _PIECE_ROWS = 2000
+
+
+def _side_by_side(left: Target, right: Target, values: Values) -> Array:
+    return join_columns([left(values), right(values)])
 
 
 class Sampled:
@@ -38,7 +43,8 @@ class Sampled:
         block = fitter.sample(size).cut(_VARIANCE_ROWS_PER_FEATURE * size + 4000)
         self._block, self._propensity = block, propensity
         self._share = len(block) / fitter.dataset.table.rows
-        problem = Problem(first.features + second, target, 0.0, fitter.engine, propensity.extend)
+        both = partial(_side_by_side, target, propensity.surprises)
+        problem = Problem(first.features + second, both, 0.0, fitter.engine, propensity.extend)
         gram, moment = problem.gram(Table.of(block, fitter.session))
         gram = to_host(gram)
         self._own, self._cross, self._other = (
@@ -46,7 +52,9 @@ class Sampled:
             gram[:size, size:],
             gram[size:, size:],
         )
-        self._moment = moment[size:] - self._cross.T @ first.coefficients
+        outputs = first.coefficients.shape[1]
+        self._treatment_moment = moment[size:, outputs:]
+        self._moment = moment[size:, :outputs] - self._cross.T @ first.coefficients
 
     def correction(self, count: float) -> Host:
         """Fit the correction with no rough part, given the whole table's independent rows."""
@@ -56,6 +64,10 @@ class Sampled:
         )
         coefficients = factor.solve(self._moment[: smooth.size])
         return np.pad(coefficients, ((0, self._second.size - smooth.size), (0, 0)))
+
+    def confounded_slopes(self, ridge: Host) -> Host:
+        """Return, as rows, the corrections that would add each of the propensity's surprises."""
+        return factorise(self._other + ridge)[0].solve(self._treatment_moment).T
 
     def first_stage(self, ridge: Host) -> tuple[Host, Host, float]:
         """Return its inverse, how the correction offsets it, and the degrees of freedom of both."""

@@ -97,7 +97,7 @@ class Search:
         if rotated := self._rotated(model, rows):
             rival = self._evidence(rotated, rows)
             rotated, rotated_loss = rival.minimise(rotated, _REFINE_STEPS)
-            entries = sum(_free_entries(f.mixing) for summand in rotated for f in summand.learned)
+            entries = sum(f.entries for summand in rotated for f in summand.learned)
             if loss - rotated_loss > _PRICE_OF_AN_ENTRY * entries:
                 model, evidence = rotated, rival
         count = self.information * rows
@@ -224,8 +224,3 @@ class Search:
         )
         rotated = replace(candidate, learned=tuple(learned), variance=max(candidate.variance, 3.0))
         return tuple(rotated if other is candidate else other for other in model)
-
-
-def _free_entries(mixing: Host) -> int:
-    width, rank = mixing.shape
-    return width * rank - rank * (rank - 1) // 2

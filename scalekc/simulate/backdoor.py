@@ -31,6 +31,12 @@ def _colangelo_lee(
     return {"a": a, "x": x, "y": y}
 
 
+def _treated(generator: np.random.Generator, rows: int) -> dict[str, Any]:
+    x, *noise = generator.normal(size=(3, rows))
+    a = x + noise[0]
+    return {"a": a, "x": x, "y": a**2 + a * x + x + noise[1]}
+
+
 DESIGNS = {
     "nonlinear": Design(
         "a wavy curve, confounded nonlinearly by five of ten covariates",
@@ -45,6 +51,13 @@ DESIGNS = {
         _ROLES,
         np.linspace(0, 1, 11),
         lambda a: 1.2 * a + a**2,
+    ),
+    "treated": Design(
+        "an effect that depends on the dose received, for received=, population= and cdf",
+        _treated,
+        _ROLES,
+        np.linspace(-1, 1, 9),
+        lambda a, mean_covariate=0: a**2 + (a + 1) * mean_covariate,
     ),
     "colangelo-lee-binary": Design(
         "the same with a binary treatment",

@@ -1,0 +1,115 @@
+"""The conditional mean embedding: a regression of features of y, from which any mean follows."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from scalekc.arrays import Array, Host, beside, join_columns
+from scalekc.data.block import Values
+from scalekc.engines.tiles import evaluate
+from scalekc.errors import InputError, ResolutionWarning
+from scalekc.estimators.base import OUTCOME
+from scalekc.estimators.kernel_ridge import KernelRidge
+from scalekc.features.nystrom import NystromTerm, choose_centres
+from scalekc.kernels.factor import Component, Factor
+from scalekc.kernels.formulas import Matern
+from scalekc.kernels.metric import Metric
+from scalekc.regression.ridge import Fitter
+from scalekc.solvers.normal import factorise
+
+_LANDMARKS, _CHECKED_ROWS = 200, 2000
+_MOST_UNEXPLAINED = 0.25
+
+
+@dataclass(frozen=True)
+class _Outputs:
+    """A target: y itself, and then centred features of unit kernel norm at some landmark values."""
+
+    landmarks: NystromTerm
+    basis: Host
+    mean: Host
+    rows: Host
+
+    @classmethod
+    def of(cls, fitter: Fitter) -> Self:
+        block, width = fitter.pilot.block, fitter.dataset.variables[OUTCOME].width
+        metric = Metric.isotropic(width, width**-0.5, fitter.pilot.warps[OUTCOME])
+        component = Component((Factor(OUTCOME, Matern(1.5), metric),))
+        landmarks = NystromTerm.at(component, block.values)
+        if len(block) > _LANDMARKS:
+            (landmarks,) = choose_centres([component], block.values, _LANDMARKS, 0.0)  # type: ignore[assignment]
+        basis = factorise(landmarks.norm())[0].whitening()
+        block = block.head(_CHECKED_ROWS)
+        mean = block.weights @ evaluate(landmarks.panel(block.values)) @ basis
+        return cls(landmarks, basis, mean, block.values[OUTCOME])
+
+    def __call__(self, values: Values) -> Array:
+        columns = evaluate(self.landmarks.panel(values))
+        features = columns @ beside(columns, self.basis) - beside(columns, self.mean)
+        return join_columns([values[OUTCOME], features])
+
+
+class ConditionalMeanEmbedding(KernelRidge):
+    """The conditional law of y given X, from which the mean of any function of y follows.
+
+    The kernel and penalty are tuned to predict features of y, and not only its mean. The
+    options, `fit` and `predict` are those of `KernelRidge`.
+
+    Examples
+    --------
+    >>> import numpy as np, scalekc as kc
+    >>> X, noise = np.random.default_rng(0).normal(size=(2, 5000, 1))
+    >>> embedding = kc.ConditionalMeanEmbedding().fit(X, (X * noise)[:, 0])
+    >>> embedding.expect(np.abs, [[1.0]]).round(1)
+    array([0.8])
+    """
+
+    def _target(self, fitter: Fitter) -> _Outputs:
+        self.outputs_ = _Outputs.of(fitter)
+        return self.outputs_
+
+    def expect(self, f: Callable[[Host], Any], X: Any) -> Host:
+        """Estimate E[f(y) | X].
+
+        Parameters
+        ----------
+        f : callable
+            Maps an array of values of y, shaped as in `fit`, to one number or vector for each.
+            It is called on a few hundred landmark values, and interpolated between them.
+        X : array of shape (rows, columns)
+            The inputs.
+
+        Returns
+        -------
+        ndarray of shape (rows,) or (rows, k)
+        """
+        self._require_fitted()
+        if self.regression_ is None:
+            raise InputError("X or y was constant, so there is no conditional law to use.")
+        outputs = self.outputs_
+        points = np.vstack([outputs.landmarks.centres[OUTCOME], outputs.rows])
+        given = np.asarray(f(self._decoded(points)), float)
+        if given.shape[:1] != points.shape[:1] or given.ndim > 2 or not np.isfinite(given).all():
+            raise InputError("f must return one finite number or vector for each row that it gets.")
+        values, size = given.reshape(len(points), -1), outputs.landmarks.size
+        design = np.column_stack([np.ones(len(points)), points])
+        trend = np.linalg.lstsq(design, values)[0]
+        curved = outputs.basis.T @ (values - design @ trend)[:size]
+        constant, combination = trend[0] + outputs.mean @ curved, np.vstack([trend[1:], curved])
+
+        unexplained = values[size:] - constant - outputs({OUTCOME: outputs.rows}) @ combination
+        if (
+            unexplained.std(axis=0)
+            > _MOST_UNEXPLAINED * values[size:].std(axis=0) + 1e-9 * np.abs(constant)
+        ).any():
+            warnings.warn(
+                "f varies too finely between the landmark values of y, so its mean may be biased. "
+                "Fit KernelRidge to f(y) for a sharper answer.",
+                ResolutionWarning,
+                stacklevel=2,
+            )
+        means = constant + self._predict_encoded(X, combination)
+        return means[:, 0] if given.ndim == 1 else means
