@@ -78,9 +78,9 @@ class Cholesky:
         xp = namespace(matrix)
         shifted = add_to_diagonal(matrix, jitter)
         if xp is np:
-            self.lower = scipy.linalg.cho_factor(
-                shifted.T, lower=True, overwrite_a=True, check_finite=False
-            )[0]
+            self.lower, failure = scipy.linalg.lapack.dpotrf(shifted.T, lower=1, overwrite_a=1)
+            if failure:
+                raise np.linalg.LinAlgError("the matrix is not positive definite")
         else:
             self.lower = xp.linalg.cholesky(shifted)
         self.log_determinant = 2 * float(xp.sum(xp.log(xp.linalg.diagonal(self.lower))))
@@ -113,6 +113,8 @@ class Cholesky:
     def inverse(self) -> Array:
         """Return the inverse matrix."""
         if isinstance(self.lower, np.ndarray):
-            half = np.tril(scipy.linalg.lapack.dpotri(self.lower, lower=True)[0])
-            return half + np.tril(half, -1).T
+            half = scipy.linalg.lapack.dpotri(self.lower, lower=1)[0]
+            whole = half + half.T
+            np.fill_diagonal(whole, half.diagonal())
+            return whole
         return self.solve(_identity(self.lower))

@@ -93,11 +93,14 @@ def test_an_outcome_with_an_atom():
     assert_allclose(model.quantiles([0], [0.25]).estimate, 0, atol=1e-6)
 
 
-def test_the_full_distribution_is_sharper():
-    sampled, full = (
-        fitted("treated", 120_000, full_distribution=f).cdf([0], [0.5]) for f in (False, True)
-    )
-    assert_recovers(full, norm(0, 2**0.5).cdf(0.5), 0.7 * sampled.stderr.max())
+def test_all_rows_sharpen_the_further_queries():
+    sampled, full = (fitted("treated", 130_000, all_rows=flag) for flag in (False, True))
+    for query, expected in (
+        (lambda model: model.cdf([0], [0.5]), norm(0, 2**0.5).cdf(0.5)),
+        (lambda model: model.curve([0.5], received=1), 1),
+    ):
+        assert_recovers(query(sampled), expected, 0.03)
+        assert_recovers(query(full), expected, 0.8 * query(sampled).stderr.max())
 
 
 def test_front_door_among_the_treated():

@@ -67,8 +67,7 @@ class Dataset:
 
     def sampled(self) -> "Dataset":
         """Return the data set whose table is the sample."""
-        sample = _renumbered(self.sample)
-        return replace(self, table=Table.of(sample, self.table.session), sample=sample)
+        return replace(self, table=Table.of(self.sample, self.table.session))
 
     @property
     def width(self) -> int:
@@ -132,17 +131,13 @@ def prepare(
     encoder = _Encoder(schema, variables, found["weight"], found["rows"] < size)
     sample = Block.concatenate([encoder.encode(block) for block in found["sample"]])
     if len(sample) == found["rows"]:
-        sample = _renumbered(sample)
+        # Consecutive codes spread perfectly over the buckets from which errors are estimated.
+        sample = replace(sample, groups=pd.factorize(sample.groups)[0])
         table = Table.of(sample, session, is_source=True)
     else:
         table = raw.read_by(partial(encoder.blocks, _BLOCK_ENTRIES // (width + 1)), found["rows"])
     sample = sample.reweighted(sample.weights)
     return Dataset(table, variables, sample, dropped, schema.groups is not None)
-
-
-def _renumbered(block: Block) -> Block:
-    """Give groups consecutive codes, which spread perfectly over the buckets of the errors."""
-    return replace(block, groups=pd.factorize(block.groups)[0])
 
 
 def _require_same_constants(fitted: Variable, found: Variable) -> None:

@@ -144,7 +144,7 @@ class TiledMatrix:
         pieces = self._split(fitted[0]) if fitted else []
         sums = _BucketSums(weights, buckets, count, fitted[1].shape[1] if fitted else 0, self.width)
         residuals = []
-        for rows, tiles in self._tiles(self._bucket_rows(count)):
+        for rows, tiles in self._tiles(self._bucket_rows(*sums.sums.shape[:2])):
             if fitted:
                 residuals.append(fitted[1][rows, :] - cast(self._times(tiles, pieces), "float64"))
             sums.add(rows, tiles, residuals[-1] if fitted else None)
@@ -156,16 +156,20 @@ class TiledMatrix:
         """Return ``N.T @ W @ N``, and the sums of `bucket_sums`."""
         sums = _BucketSums(weights, buckets, count, fitted[1].shape[1], self.width)
         roots, gram = self._xp.sqrt(weights)[:, None], 0.0
-        for rows, tiles in self._tiles(self._bucket_rows(count)):
+        for rows, tiles in self._tiles(self._bucket_rows(*sums.sums.shape[:2])):
             tile = self._xp.concat(tiles, axis=1)
             sums.add(rows, [tile], fitted[1][rows, :] - tile @ fitted[0])
             tile *= roots[rows, :]
             gram += tile.T @ tile
         return gram, sums.sums
 
-    def _bucket_rows(self, buckets: int) -> int:
+    def _bucket_rows(self, buckets: int, depth: int) -> int:
         """Return the rows of a tile that meets few enough buckets to be cheap."""
-        few = max(128, 5 * self.rows // buckets) if self._xp is np else self.rows
+        few = (
+            max(128 // depth, 16, (5 if depth < 4 else 1) * self.rows // buckets)
+            if self._xp is np
+            else self.rows
+        )
         return min(self._tile_rows, few)
 
 

@@ -46,9 +46,10 @@ class DoseResponse(CausalEstimator):
     debias : bool, default True
         Whether to apply the doubly robust correction. Without it the estimate is the published
         plug-in formula, whose intervals ignore its bias.
-    full_distribution : bool, default False
-        Whether `cdf` and `quantiles` use every row of a large table, which more than doubles the
-        time of a fit. By default they use a random 32,000 rows or more, and have wider intervals.
+    all_rows : bool, default False
+        Whether ``received=``, `cdf` and `quantiles` use every row of a large table, which about
+        doubles the time of a fit. By default, the regressions that only they need use a random
+        32,000 rows or more, and their intervals are wider to match.
     solver : {"auto", "direct", "cg", "falkon"} or ConjugateGradient
         How the ridge problems are solved.
     engine : {"auto", "tiles", "keops"}
@@ -81,7 +82,7 @@ class DoseResponse(CausalEstimator):
     treatment: Names
     outcome: str
     covariates: Names | None
-    full_distribution: bool = field(default=False, kw_only=True)
+    all_rows: bool = field(default=False, kw_only=True)
 
     def _roles(self) -> dict[str, Names | None]:
         return {TREATMENT: self.treatment, OUTCOME: self.outcome, COVARIATES: self.covariates}
@@ -93,13 +94,13 @@ class DoseResponse(CausalEstimator):
         return [self.grids_.axis("dose", [TREATMENT]).values]
 
     def _fit_more(self, fitter: Fitter, fitted: ChainFitter) -> None:
-        self.conditioned_ = fitted.branch(1, Step([TREATMENT]))
+        self.conditioned_ = fitted.branch(1, Step([TREATMENT]), self.all_rows)
         factors = tuple(
             factor for factor in fitted.first.prior.main_factors if factor.role == COVARIATES
         )
         self.extent_ = Extent.measure(fitter, factors)
         thresholds = Thresholds.of(fitter.dataset.sample, OUTCOME)
-        chain = fitted.indicators(thresholds, self.full_distribution)
+        chain = fitted.indicators(thresholds, self.all_rows)
         self.counterfactual_ = Counterfactual(chain, thresholds, self._outcome, self.unresolved_)
 
     def _among(self, received: Any, population: Any) -> Estimand:

@@ -5,7 +5,7 @@ planned treatments put in, on the history up to period t. The answer is the mean
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,7 @@ class DynamicResponse(CausalEstimator):
     treatments: Sequence[Names]
     outcome: str
     covariates: Sequence[Names | None]
+    all_rows: bool = field(default=False, kw_only=True)
 
     def _roles(self) -> dict[str, Names | None]:
         periods = [
@@ -81,7 +82,7 @@ class DynamicResponse(CausalEstimator):
         """Condition on the first doses, both at their last period and at the very first."""
         periods = len(self.treatments)
         self.conditioned_ = {
-            (known, depth): fitted.branch(depth, Step(_until("treatments", known)))
+            (known, depth): fitted.branch(depth, Step(_until("treatments", known)), self.all_rows)
             for known in range(1, periods + 1)
             for depth in {periods - known + 1, periods}
         }

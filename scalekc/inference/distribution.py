@@ -10,7 +10,7 @@ from scipy.special import ndtr
 from scalekc.arrays import Array, Host, beside, cast
 from scalekc.data.block import Block, Values
 
-_THRESHOLDS = 33
+_THRESHOLDS = 27
 _ATOM_SHARE = 0.02
 _ROUNDING = 1e-9
 _INVERSION_POINTS = 32
@@ -41,7 +41,7 @@ class Thresholds:
         shares, is_discrete = np.cumsum(masses), len(values) <= _THRESHOLDS
         chosen = values + _ROUNDING
         if not is_discrete:
-            at = np.searchsorted(shares, ndtr(np.linspace(-2.8, 2.8, _THRESHOLDS)))
+            at = np.searchsorted(shares, ndtr(np.linspace(-2.7, 2.7, _THRESHOLDS)))
             atoms = np.flatnonzero((masses > _ATOM_SHARE) & (np.bincount(position) > 2))
             chosen = np.union1d(
                 chosen[np.r_[0, at, atoms, -1]], values[np.r_[0, atoms]] - _ROUNDING

@@ -19,7 +19,7 @@ from scalekc.solvers.problem import Target
 
 _UNDERSMOOTHING = 4.0
 _MOST_INDEX_FEATURES = 2000
-_INDICATOR_FEATURES, _INDICATOR_SCALE = 300, 0.7
+_INDICATOR_FEATURES, _INDICATOR_BUCKETS, _INDICATOR_SCALE = 200, 96, 0.7
 # The correction removes the solver's error to first order, as it does any other.
 _CORRECTED_TOLERANCE, _PLAIN_TOLERANCE = 0.5, 0.01
 
@@ -66,6 +66,7 @@ class _Link:
         dosing = treatment_task(Focus.of(fitter, step.treatments), [*step.given, *self.background])
         self.dosing = [dosing] if self.background else []
         self.priors: list[Prior] = []
+        self.buckets = fitter.buckets
 
     def extend(self, chain: Chain, count: int, propensity: Propensity | None = None) -> Chain:
         """Fit with about ``count`` features, to the outcome or else to the chain's last link."""
@@ -90,6 +91,7 @@ class _Link:
             self.task,
             self.propensity,
             self.background,
+            self.buckets,
             self.debias,
             self.step.averages_treatments,
             earlier,
@@ -156,25 +158,26 @@ class ChainFitter:
         )
         return replace(chain, overlaps=(*chain.overlaps, *added))
 
-    def branch(self, depth: int, step: Step) -> Chain:
-        """Return the first ``depth`` links, followed by another step."""
+    def branch(self, depth: int, step: Step, all_rows: bool) -> Chain:
+        """Return the first ``depth`` links, then another step on all rows or on the sample."""
         trunk = self.chain.head(depth)
         if not self._links[len(trunk.links) - 1].background:
             return trunk
-        link = _Link(self._fitter, step, self._task_of(step), self._debias)
+        fitter = self._fitter if all_rows else self._fitter.on_sample
+        link = _Link(fitter, step, self._task_of(step), self._debias)
         return self._with_overlaps(link.extend(trunk, self._count))
 
-    def indicators(self, target: Target, on_all_rows: bool) -> Chain:
+    def indicators(self, target: Target, all_rows: bool) -> Chain:
         """Refit the first link to indicators of its target, on all rows or on the sample."""
-        own = self._links[0]
+        own, count = self._links[0], self._count
         task = replace(own.task, target=target)
-        if on_all_rows:
-            link, count = _Link(self._fitter, own.step, task, self._debias), self._count
-            link.priors = [*self._fitter.tune(task), *own.priors[1:]]
-        else:
-            link = _Link(self._fitter.on_sample(), own.step, task, self._debias)
-            link.priors = own.priors
-            if not task.family.is_plain:
-                link.priors = [for_indicators(own.priors[0], own.focus.factors(_INDICATOR_SCALE))]
-            count = task.features.count or min(self._count, _INDICATOR_FEATURES)
+        link = _Link(
+            self._fitter if all_rows else self._fitter.on_sample, own.step, task, self._debias
+        )
+        link.priors, link.buckets = own.priors, link.buckets.at_most(_INDICATOR_BUCKETS)
+        if all_rows:
+            link.priors = self._fitter.tune(task)
+        elif not task.family.is_plain:
+            link.priors = [for_indicators(own.priors[0], own.focus.factors(_INDICATOR_SCALE))]
+            count = min(count, _INDICATOR_FEATURES)
         return link.extend(Chain(overlaps=self.chain.overlaps[:1]), count, own.propensity)

@@ -72,12 +72,13 @@ class Corrected:
         task: Task,
         propensity: Propensity,
         background: Sequence[str],
+        buckets: Buckets,
         debias: bool,
         averages_focus: bool,
         earlier: "Corrected | None",
     ) -> Self:
         """Correct ``first`` in one pass."""
-        engine, table, buckets = fitter.engine, fitter.dataset.table, Buckets.of(fitter.dataset)
+        engine, table = fitter.engine, fitter.dataset.table
         count = fitter.independent_rows(task, table.rows)
         second = correction_features(fitter, propensity, count)
         sampled = Sampled(fitter, first, second, propensity, task.target)

@@ -4,7 +4,7 @@ Whole clusters fall in one bucket, so the buckets are independent. The squared i
 linear query then sum to its sandwich variance, at a cost of one number per bucket and feature.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -36,6 +36,10 @@ class Buckets:
         if dataset.is_in_sample:
             count = min(_BUCKETS_IN_MEMORY, int(dataset.sample.groups.max()) + 1)
         return cls(RESERVED + count, dataset.table.session.seed)
+
+    def at_most(self, count: int) -> Self:
+        """Return fewer buckets, for a regression with many outputs."""
+        return replace(self, count=min(self.count, RESERVED + count))
 
     def sort(self, block: Block) -> tuple[Block, Host]:
         """Sort rows by bucket, and return their buckets too."""

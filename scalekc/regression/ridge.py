@@ -15,6 +15,7 @@ from scalekc.features.base import FeatureMap, Term, only
 from scalekc.features.fourier import RandomFourier
 from scalekc.features.nystrom import Nystrom, NystromTerm
 from scalekc.kernels.factor import Component, Factor
+from scalekc.regression.influence import Buckets
 from scalekc.regression.pilot import Pilot
 from scalekc.regression.prior import Prior
 from scalekc.regression.search import Family, Search
@@ -77,7 +78,7 @@ class Fitter:
 
     def __init__(self, dataset: Dataset, engine: Engine, solver: str | ConjugateGradient) -> None:
         self.dataset, self.engine, self.solver = dataset, engine, solver
-        self.session = dataset.table.session
+        self.session, self.buckets = dataset.table.session, Buckets.of(dataset)
         self._sample: ImportanceSample | None = None
         self._emphasis: tuple[Factor, ...] = ()
         self._targets: dict[Task, Host] = {}
@@ -153,11 +154,13 @@ class Fitter:
             self.sample(features).cut(max(size, len(self.dataset.sample))), self.session
         )
 
+    @cached_property
     def on_sample(self) -> "Fitter":
-        """Return a fitter whose whole table is the uniform sample."""
+        """A fitter whose whole table is the uniform sample, with the same buckets."""
         if self.dataset.is_in_sample:
             return self
         fitter = Fitter(self.dataset.sampled(), self.engine, self.solver)
+        fitter.pilot, fitter.buckets = self.pilot, self.buckets
         fitter._emphasis, fitter._inputs = self._emphasis, self._inputs
         return fitter
 

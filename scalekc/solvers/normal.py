@@ -75,7 +75,7 @@ class Whitened:
 
     def penalty_times(self, vectors: Host) -> Host:
         """Multiply by the part of the equations that does not depend on the rows."""
-        lower = namespace(self._basis).tril(self._root.lower)
+        lower = self._root.lower
         return self._penalty * to_host(lower @ (lower.T @ self._put(vectors)))
 
 
