@@ -1,4 +1,4 @@
-"""Error and coverage of default fits. Each suite takes about 20 minutes on two cores."""
+"""Error and coverage of default fits. Each suite takes about 10 minutes on two cores."""
 
 import argparse
 import multiprocessing

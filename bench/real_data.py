@@ -29,6 +29,23 @@ def job_corps(folder: Path) -> None:
     table(rows)
 
 
+def job_corps_mechanisms(folder: Path) -> None:
+    data = pd.read_csv(folder / "jobcorps.csv").query("hours_y1 >= 40")
+    covariates = list(data.columns[3:])
+    others = [name for name in covariates if name != "age"]
+    by_age = kc.HeterogeneousResponse("hours_y1", "employment_y2", others, "age").fit(data)
+    print(by_age.curve([40, 520], [16, 22]), by_age.contrast([520], 40, [16, 22]), sep="\n\n")
+
+    mediation = kc.Mediation("hours_y1", "arrests_y4", "employment_y2", covariates)
+    print(*mediation.fit(data.query("employment_y2 > 0")).decompose([1600], 480), sep="\n\n")
+
+    data = pd.read_csv(folder / "jobcorps_two_period.csv")
+    data = data.query("hours_1 + hours_2 > 40 and employment_y3 > 0")
+    periods = [[name for name in data if name.startswith(prefix)] for prefix in ("x1_", "x2_")]
+    dynamic = kc.DynamicResponse(["hours_1", "hours_2"], "employment_y3", periods).fit(data)
+    print(dynamic.summary(), dynamic.curve([[200, 0], [1000, 0], [1000, 300]]), sep="\n\n")
+
+
 def ihdp(folder: Path) -> None:
     rows = []
     for number, file in enumerate(sorted(folder.glob("ihdp/ihdp_*.csv")), 1):
@@ -54,4 +71,5 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path, help="the folder described in docs/benchmarks.md")
     folder = parser.parse_args().folder
     job_corps(folder)
+    job_corps_mechanisms(folder)
     ihdp(folder)

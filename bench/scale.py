@@ -1,9 +1,7 @@
 """The same fit from memory, from Zarr and on clusters; peak memory; and small fits."""
 
-import multiprocessing
 import tempfile
-from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +10,7 @@ from distributed import Client, LocalCluster
 
 import scalekc as kc
 from bench.problem import Problem, rows_of
-from bench.report import table, timed
+from bench.report import in_fresh_process, table, timed
 from scalekc.data.zarr_writer import write_store
 from scalekc.simulate import DESIGNS
 
@@ -51,24 +49,16 @@ def interfaces(path: Path, rows: int, repeats: int) -> dict[str, object]:
     }
 
 
-def _measure(path: Path, is_default: bool) -> tuple[float, float]:
-    if is_default:
-        seconds = timed(lambda: kc.DoseResponse("a", "y", "x").fit(path).curve())[0]
-    else:
-        seconds = time_store(path, 1)
-    # getrusage would report the parent's peak, which a child inherits.
-    peak = next(
-        line for line in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in line
-    )
-    return seconds, int(peak.split()[1]) * 1024 / 1e9
+def ridge_fit(path: Path) -> None:
+    time_store(path, 1)
 
 
-def growth(name: str, paths: list[Path], is_default: bool) -> dict[str, object]:
-    """Fit each store in a fresh process."""
-    with ProcessPoolExecutor(
-        1, multiprocessing.get_context("spawn"), max_tasks_per_child=1
-    ) as pool:
-        (short, low), (long, high) = pool.map(_measure, paths, [is_default] * 2)
+def default_fit(path: Path) -> None:
+    kc.DoseResponse("a", "y", "x").fit(path).curve()
+
+
+def growth(name: str, paths: list[Path], action: Callable[[Path], None]) -> dict[str, object]:
+    (short, low), (long, high) = (in_fresh_process(action, path) for path in paths)
     return {
         "Fit": name,
         "10⁶ rows, s": short,
@@ -106,7 +96,7 @@ if __name__ == "__main__":
         for path, rows in zip(designs, sizes, strict=True):
             write_store(path, DESIGNS["nonlinear"].blocks(rows, seed=100))
         cases = (
-            ("KernelRidge, 2,000 centres", stores, False),
-            ("Default DoseResponse", designs, True),
+            ("KernelRidge, 2,000 centres", stores, ridge_fit),
+            ("Default DoseResponse", designs, default_fit),
         )
         table(growth(*case) for case in cases)

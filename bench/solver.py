@@ -1,4 +1,4 @@
-"""KernelRidge against the Falkon package. It takes about 20 minutes on two cores."""
+"""KernelRidge against the Falkon package. It takes about 15 minutes on two cores."""
 
 from collections.abc import Iterator
 
@@ -8,7 +8,7 @@ from bench.falkon_peer import time_falkon
 from bench.problem import Problem, rows_of
 from bench.report import table, timed
 
-CASES = [(10**6, 11, 2000), (10**6, 100, 2000), (300_000, 11, 8000), (10**4, 11, 2000)]
+CASES = [(10**6, 11, 2000), (10**6, 100, 2000), (200_000, 11, 8000), (10**4, 11, 2000)]
 STREAMING = {
     "16 MiB tiles": {"max_cpu_mem": 2**24},
     "32 MiB tiles": {"max_cpu_mem": 2**25},
@@ -16,12 +16,13 @@ STREAMING = {
     "defaults": {},
 }
 STORED = {"store_kernel_d_threshold": 1}
-TRIAL_ROWS = 30_000
+TRIAL_ENTRIES = 6 * 10**7
 
 
 def fastest_streaming(problem: Problem) -> str:
     """Try each of Falkon's streaming settings on the first rows."""
-    trial = Problem(problem.x[:TRIAL_ROWS], problem.y[:TRIAL_ROWS], problem.size)
+    rows = max(TRIAL_ENTRIES // problem.size, problem.size)
+    trial = Problem(problem.x[:rows], problem.y[:rows], problem.size)
     times = {}
     for name, settings in STREAMING.items():
         try:

@@ -88,15 +88,20 @@ class Counterfactual:
         straight = np.concatenate(
             [e @ mixing for e, mixing in zip(estimates, mixings, strict=True)]
         )
-        support = self.chain.support([doses.values])
+        support, (link,) = self.chain.support([doses.values]), self.chain.links
+        # Indicators do not extrapolate as a mean does, so thinly covered rows leave a bias.
+        thin = np.repeat(link.uncorrected(doses.values), points.shape[1]) * np.sqrt(
+            smooth * (1 - smooth)
+        )
+        # Where the two readings between thresholds differ, neither is sure.
+        doubt = np.hypot(thin, (smooth - straight) / 2)
         return Answer(
             smooth,
             np.hstack([influence[:, at] @ mixing for at, mixing in enumerate(mixings)]),
-            self.chain.links[0].buckets,
+            link.buckets,
             Support(*(np.repeat(part, points.shape[1]) for part in vars(support).values())),
             _IGNORANCE,
-            # Where the two readings between thresholds differ, neither is sure.
-            np.hypot(self.unresolved, (smooth - straight) / 2 / _IGNORANCE),
+            np.hypot(self.unresolved, doubt / _IGNORANCE),
         )
 
 

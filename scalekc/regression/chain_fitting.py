@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from scalekc.regression.chain import Chain, Query
-from scalekc.regression.correction import Corrected
+from scalekc.regression.correction import Corrected, Options
 from scalekc.regression.focus import Focus
 from scalekc.regression.growth import Rung, grow
 from scalekc.regression.handover import Handover
@@ -19,7 +19,10 @@ from scalekc.solvers.problem import Target
 
 _UNDERSMOOTHING = 4.0
 _MOST_INDEX_FEATURES = 2000
+_MOST_OWN_KERNELS = 3
 _INDICATOR_FEATURES, _INDICATOR_BUCKETS, _INDICATOR_SCALE = 200, 96, 0.7
+# Indicators are hard to fit, so their correction is given more room.
+_INDICATOR_DISTRUST = 20.0
 # The correction removes the solver's error to first order, as it does any other.
 _CORRECTED_TOLERANCE, _PLAIN_TOLERANCE = 0.5, 0.01
 
@@ -52,8 +55,17 @@ class Step:
 
     @property
     def summands(self) -> list[list[str]]:
-        """The roles of each kernel in the sum: the background, the focus, and their interaction."""
-        return [[*self.given, *self.background], [*self.treatments, *self.given], self.roles]
+        """The roles of each kernel in the sum, from the background's to the full interaction.
+
+        A treatment's own effect gets a kernel, or a weak one would be lost among other columns.
+        """
+        alone = [[role] for role in self.treatments[-_MOST_OWN_KERNELS:]]
+        return [
+            [*self.given, *self.background],
+            *alone,
+            [*self.treatments, *self.given],
+            self.roles,
+        ]
 
 
 class _Link:
@@ -66,7 +78,7 @@ class _Link:
         dosing = treatment_task(Focus.of(fitter, step.treatments), [*step.given, *self.background])
         self.dosing = [dosing] if self.background else []
         self.priors: list[Prior] = []
-        self.buckets = fitter.buckets
+        self.options = Options(fitter.buckets, debias, step.averages_treatments)
 
     def extend(self, chain: Chain, count: int, propensity: Propensity | None = None) -> Chain:
         """Fit with about ``count`` features, to the outcome or else to the chain's last link."""
@@ -86,15 +98,7 @@ class _Link:
         )
         self.propensity = propensity or self._propensity(min(count, _MOST_INDEX_FEATURES))
         corrected = Corrected.fit(
-            fitter,
-            self.first,
-            self.task,
-            self.propensity,
-            self.background,
-            self.buckets,
-            self.debias,
-            self.step.averages_treatments,
-            earlier,
+            fitter, self.first, self.task, self.propensity, self.background, self.options, earlier
         )
         return Chain((*chain.links, corrected), handovers, chain.overlaps)
 
@@ -174,7 +178,9 @@ class ChainFitter:
         link = _Link(
             self._fitter if all_rows else self._fitter.on_sample, own.step, task, self._debias
         )
-        link.priors, link.buckets = own.priors, link.buckets.at_most(_INDICATOR_BUCKETS)
+        buckets = link.options.buckets.at_most(_INDICATOR_BUCKETS)
+        link.priors = own.priors
+        link.options = replace(link.options, buckets=buckets, distrust=_INDICATOR_DISTRUST)
         if all_rows:
             link.priors = self._fitter.tune(task)
         elif not task.family.is_plain:

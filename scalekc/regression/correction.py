@@ -31,6 +31,26 @@ _ERROR_CORRELATION = 0.5
 
 
 @dataclass(frozen=True)
+class Options:
+    """How a regression is corrected.
+
+    Attributes
+    ----------
+    debias
+        If false, the correction is measured, for the overlap checks, but not applied.
+    averages_focus
+        Whether the mean of the focus's factor is needed too.
+    distrust
+        A multiple of the usual prior variance of the correction.
+    """
+
+    buckets: Buckets
+    debias: bool
+    averages_focus: bool
+    distrust: float = 1.0
+
+
+@dataclass(frozen=True)
 class Corrected:
     """A debiased regression, and the mean of its features over the background roles.
 
@@ -48,6 +68,8 @@ class Corrected:
     weight_sum, weight_norm
         The linear and quadratic forms, on the correction's features of a query, that give the sum
         and the sum of squares of the weights which the query puts on the rows.
+    imbalance
+        The quadratic form that gives the prior variance which those weights leave uncorrected.
     buckets
         The number of buckets that hold rows.
     """
@@ -62,6 +84,7 @@ class Corrected:
     embedding: Host
     weight_sum: Host
     weight_norm: Host
+    imbalance: Host
     buckets: int
 
     @classmethod
@@ -72,15 +95,14 @@ class Corrected:
         task: Task,
         propensity: Propensity,
         background: Sequence[str],
-        buckets: Buckets,
-        debias: bool,
-        averages_focus: bool,
+        options: Options,
         earlier: "Corrected | None",
     ) -> Self:
         """Correct ``first`` in one pass."""
         engine, table = fitter.engine, fitter.dataset.table
+        buckets, debias, averages_focus = options.buckets, options.debias, options.averages_focus
         count = fitter.independent_rows(task, table.rows)
-        second = correction_features(fitter, propensity, count)
+        second = correction_features(fitter, propensity, count, options.distrust)
         sampled = Sampled(fitter, first, second, propensity, task.target)
         # Residuals from a first guess at the correction leave its own size out of the variance.
         guess = sampled.correction(count) * debias
@@ -130,6 +152,7 @@ class Corrected:
             else np.zeros((0, 0)),
             weight_sum=inverse @ found["second"][:, 0].sum(axis=0),
             weight_norm=inverse @ gram @ inverse / count,
+            imbalance=inverse @ ridge @ inverse / count,
             buckets=filled,
         )
 
@@ -137,6 +160,12 @@ class Corrected:
         """Return the dense factor of the features for the background of a few rows."""
         extended = self.propensity.extend(engine.put_values(values), engine)
         return to_host(self.features(only(extended, self.roles)))
+
+    def uncorrected(self, point: Values) -> Host:
+        """Return the bias that the correction's prior allows at each point, in units of noise."""
+        factor = self.features(self.propensity.focus.point(point))
+        queries = self.features.join(factor, self.background.value)[:, -len(self.imbalance) :]
+        return np.sqrt(np.abs(np.einsum("ij,ij->i", queries @ self.imbalance, queries)))
 
     def effective_rows(self, queries: Host) -> Host:
         """Return Kish's effective sample size of the weights that each query puts on the rows."""

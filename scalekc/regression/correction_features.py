@@ -28,7 +28,9 @@ _EXTRA_BANDWIDTH = 2.0
 _CANDIDATES = 1200
 
 
-def correction_features(fitter: Fitter, propensity: Propensity, count: float) -> FeatureMap:
+def correction_features(
+    fitter: Fitter, propensity: Propensity, count: float, distrust: float
+) -> FeatureMap:
     """Return the terms that suit ``count`` independent rows.
 
     They are a smooth term in treatment and index, a free effect for each level of a discrete
@@ -44,9 +46,9 @@ def correction_features(fitter: Fitter, propensity: Propensity, count: float) ->
 
     on_index = Factor(INDEX, Gaussian(), Metric.isotropic(rows[INDEX].shape[1], 1 / _LENGTHSCALE))
     on_dose = on_treatment(Gaussian(), 1 / (_LENGTHSCALE * propensity.spread))
-    smooth = Component((on_dose, on_index), _SMOOTH_VARIANCE)
+    smooth = Component((on_dose, on_index), _SMOOTH_VARIANCE * distrust)
     most = _MOST_SMOOTH + 6 * int(is_level.sum())
-    terms: list[Term] = [_pivoted(smooth, rows, most, min(0.01, 0.1 / (_SMOOTH_VARIANCE * count)))]
+    terms: list[Term] = [_pivoted(smooth, rows, most, min(0.01, 0.1 / (smooth.variance * count)))]
     if is_level.any():
         terms.append(ColumnTerm(FOCUS, len(is_level), _LEVEL_VARIANCE))
     if not is_level.all():

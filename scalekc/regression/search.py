@@ -30,6 +30,22 @@ _ACTIVE_SHARE = 0.05
 _PRICE_OF_AN_ENTRY = 2.0
 
 
+def _revived(model: Model) -> Model:
+    """Give a fresh chance to what the first rows switched off, as its gradient has vanished."""
+
+    def revive(candidate: Candidate) -> Candidate:
+        if [len(factor.scales) for factor in candidate.learned] == [1] and candidate.learned[
+            0
+        ].scales < 0.1:
+            return Candidate(
+                0.03, (replace(candidate.learned[0], scales=np.ones(1)),), candidate.fixed
+            )
+        lifted = (replace(f, scales=np.maximum(f.scales, 0.01)) for f in candidate.learned)
+        return replace(candidate, learned=tuple(lifted))
+
+    return tuple(map(revive, model))
+
+
 @dataclass(frozen=True)
 class Family:
     """The kernels among which to search.
@@ -92,6 +108,7 @@ class Search:
             evidence = self._evidence(model, _START_ROWS)
             tried = [evidence.minimise(start, _START_STEPS) for start in starts]
             model = min(tried, key=lambda pair: pair[1])[0]
+            model = _revived(model) if rows > _START_ROWS else model
         evidence = self._evidence(model, rows)
         model, loss = evidence.minimise(model, _REFINE_STEPS)
         if rotated := self._rotated(model, rows):
