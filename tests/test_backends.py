@@ -21,6 +21,7 @@ from scalekc.engines.engine import HOST, Engine
 from scalekc.engines.keops import reduce_panel
 from scalekc.engines.tiles import evaluate
 from scalekc.kernels.factor import distances
+from scalekc.simulate import DESIGNS
 from tests import dense
 from tests.common import DOSES, assert_recovers, confounded, default_model, fixed_model, truth
 
@@ -120,6 +121,23 @@ def test_tuning_runs_on_the_device_and_queries_need_only_the_host(device, option
     state = pickle.dumps(model.set_params(device="cpu"))
     assert b"array_api_strict" not in state
     assert b"cupy" not in state
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", ["subgroups", "front-door", "two-periods"])
+def test_chains_agree_across_devices(device, name):
+    design, options = (
+        DESIGNS[name],
+        {"kernel": kc.Gaussian(2.0), "features": kc.Nystrom(60), "penalty": 1e-4},
+    )
+    here, there = (
+        getattr(kc, design.estimator)(**design.roles, **options, device=where)
+        .fit(design.sample(1500))
+        .curve(*design.points)
+        for where in ("cpu", device)
+    )
+    assert_allclose(there.estimate, here.estimate, atol=1e-5)
+    assert_allclose(there.stderr, here.stderr, rtol=1e-3)
 
 
 def test_blocks_stay_on_the_device_while_they_fit(exact):

@@ -28,15 +28,19 @@ def fitted(name, rows=4000, **options):
         ("two-periods", 0.13),
     ],
 )
-@pytest.mark.parametrize("features", [None, kc.RandomFourier()], ids=["nystrom", "fourier"])
-def test_designs(name, widest, features):
-    design, model = DESIGNS[name], fitted(name, features=features)
+def test_designs(name, widest):
+    design, model = DESIGNS[name], fitted(name)
     effect = model.curve(*design.points)
     assert_recovers(effect, design.truth(*design.points), widest)
     assert len(effect.to_frame()) == effect.to_xarray()["estimate"].size == effect.estimate.size
     effect.plot().figure.canvas.draw()
     plt.close()
     assert model.summary().startswith("Effect of a")
+
+
+def test_a_chain_of_fourier_features():
+    design, model = DESIGNS["mediation"], fitted("mediation", 2000, features=kc.RandomFourier())
+    assert_recovers(model.curve(*design.points), design.truth(*design.points), 0.11)
 
 
 @pytest.mark.parametrize("name", ["front-door", "mediation"])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from scalekc.estimators import dose_response, kernel_ridge
+from scalekc.estimators import dose_response, embedding, kernel_ridge
 
 ROOT = Path(__file__).parent.parent
 
@@ -20,7 +20,7 @@ def test_examples_run_without_warnings(page):
     assert names["model"].diagnostics_["converged"]
 
 
-@pytest.mark.parametrize("module", [dose_response, kernel_ridge])
+@pytest.mark.parametrize("module", [dose_response, embedding, kernel_ridge])
 def test_docstring_examples(module):
     failed, attempted = doctest.testmod(module)
     assert attempted > failed == 0

@@ -10,6 +10,7 @@ import polars
 import pytest
 import xarray
 import zarr
+from distributed import Client
 from numpy.testing import assert_allclose
 
 import scalekc as kc
@@ -95,6 +96,15 @@ def test_worker_processes_give_the_same_curve(kind, tmp_path, reference, client)
     assert_same(curve(SOURCES[kind](tmp_path / "data")), reference)
     after = client.run(lambda dask_worker: dask_worker.state.executed_count)
     assert sum(after.values()) > sum(before.values())
+
+
+def test_a_chain_streams_from_zarr_on_worker_processes(tmp_path, cluster):
+    model = kc.Mediation(
+        "a", "y", "v", "u", kernel=kc.Gaussian(1.5), features=kc.Nystrom(60), penalty=1e-5
+    )
+    expected = model.fit(DATA).curve(DOSES, [0])
+    with Client(cluster):
+        assert_same(model.fit(store(tmp_path / "s")).curve(DOSES, [0]), expected)
 
 
 def test_rows_in_memory_survive_the_loss_of_the_workers_between_passes(
