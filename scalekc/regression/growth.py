@@ -80,7 +80,7 @@ def grow(fitter: Fitter, task: Task, climb: Callable[[int], Rung[Fit]]) -> tuple
         if is_last:
             warnings.warn(
                 f"The estimate was still moving, by {movement:.1f} standard errors, when the "
-                f"memory limit stopped the centres at {rung.features:,}. Intervals are widened "
+                f"memory limit stopped the centres at {rung.features:,}. Any intervals widen "
                 "by that much. Raise memory_limit for a sharper answer.",
                 ResolutionWarning,
                 stacklevel=5,

@@ -11,12 +11,11 @@ from scalekc.arrays import Host
 from scalekc.data.block import Block, Values
 from scalekc.data.dataset import Dataset
 from scalekc.engines.engine import HOST
-from scalekc.features.base import only
+from scalekc.features.base import FeatureMap, only
 from scalekc.kernels.factor import Factor
 from scalekc.regression.chain import Chain
-from scalekc.regression.correction import Corrected
 from scalekc.regression.influence import Buckets, Estimate, factor_sums
-from scalekc.regression.propensity import INDEX
+from scalekc.regression.propensity import INDEX, Propensity
 from scalekc.regression.ridge import Fitter
 
 _LANDMARKS = 1000
@@ -59,7 +58,7 @@ class Extent:
 def shifted(chain: Chain, extent: Extent, population: Dataset) -> Chain:
     """Return a chain of one link whose average is over another population, in one pass."""
     (link,), (overlap,) = chain.links, chain.overlaps
-    work = partial(_sums, replace(link, coefficients=None), Buckets.of(population))  # type: ignore[arg-type]
+    work = partial(_sums, link.features, link.propensity, link.roles, Buckets.of(population))
     mean = Estimate.mean(*population.table.sum(work, "averaging over the population"))
     rows = population.sample[
         np.random.default_rng(0).permutation(len(population.sample))[:_LANDMARKS]
@@ -81,10 +80,14 @@ def shifted(chain: Chain, extent: Extent, population: Dataset) -> Chain:
     return Chain((link,), (), (overlap,))
 
 
-def _sums(link: Corrected, buckets: Buckets, block: Block) -> tuple[Host, Host]:
+def _sums(
+    features: FeatureMap,
+    propensity: Propensity,
+    roles: tuple[str, ...],
+    buckets: Buckets,
+    block: Block,
+) -> tuple[Host, Host]:
     block, members = buckets.sort(block)
-    values = only(block.values | {INDEX: link.propensity.index(block.values, HOST)}, link.roles)
-    sums = factor_sums(
-        link.features, values, block.weights, members, buckets.count, HOST, "float64"
-    )
+    values = only(block.values | {INDEX: propensity.index(block.values, HOST)}, roles)
+    sums = factor_sums(features, values, block.weights, members, buckets.count, HOST, "float64")
     return sums, np.bincount(members, block.weights, buckets.count)

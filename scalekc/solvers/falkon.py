@@ -1,5 +1,6 @@
 """Hand a ridge problem that fits in memory to the Falkon package."""
 
+import os
 from types import ModuleType
 from typing import Any
 
@@ -23,6 +24,7 @@ _TILE_BYTES = 2**25
 
 def import_falkon() -> ModuleType:
     """Import Falkon, or say where to get it."""
+    os.environ.setdefault("KEOPS_VERBOSE", "0")  # Falkon imports KeOps, which would print
     try:
         import falkon
     except (ImportError, OSError) as error:
