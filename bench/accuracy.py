@@ -22,7 +22,7 @@ SUITES = {
     ),
     "chained": (
         ["treated", "abrevaya", "subgroups", "front-door", "mediation", "two-periods"],
-        {10**3: 20, 10**4: 14, 10**6: 4},
+        {10**3: 20, 10**4: 12, 10**6: 3},
     ),
 }
 

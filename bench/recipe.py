@@ -17,7 +17,7 @@ from scalekc.simulate import DESIGNS
 
 RANK = 1200
 PENALTIES = np.logspace(-7, -1, 13)
-RUNS = {10**3: 20, 10**4: 4}
+RUNS = {10**3: 20, 10**4: 3}
 
 
 class Block:

@@ -35,7 +35,7 @@ def fastest_streaming(problem: Problem) -> str:
 def compare() -> Iterator[dict[str, object]]:
     for rows, columns, size in CASES:
         problem, repeats = Problem(*rows_of(rows, columns), size), 5 if rows <= 10**4 else 1
-        ours, model = timed(lambda p=problem: p.model().fit(p.x, p.y), repeats + 1)
+        ours, model = timed(lambda p=problem: p.model().fit(p.x, p.y), repeats + (size < 8000))
         name = fastest_streaming(problem)
         theirs, predict = time_falkon(problem, repeats, **STREAMING[name])
         fits = 4 * rows * size < 0.6 * psutil.virtual_memory().total

@@ -8,7 +8,6 @@ from typing import Any
 
 import dask
 import numpy as np
-from dask.callbacks import Callback
 from dask.delayed import Delayed
 
 from scalekc.data.parts import Part
@@ -109,9 +108,10 @@ class Scheduler:
         workers = max(1, min(thread_count(), max_local_tasks, len(contents)))
         leaves = self._leaves(work, contents, workers, False)
         rows = {leaf.key: count for leaf, count in leaves}
-        report = Callback(posttask=lambda key, *_: advance(rows.get(key, 0)))
+        # Dask's callbacks are (start, start_state, pretask, posttask, finish).
+        report = None, None, None, lambda key, *_: advance(rows.get(key, 0)), None
         roots = [root for root, _ in _reduce(leaves, 2)]
-        options = {"num_workers": workers, "callbacks": [report._callback], "optimize_graph": False}
+        options = {"num_workers": workers, "callbacks": [report], "optimize_graph": False}
         with blas_threads(thread_count() // workers):
             return total(dask.compute(*roots, scheduler="threads", **options))
 

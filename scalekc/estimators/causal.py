@@ -1,12 +1,12 @@
 """What the causal estimators share: their roles, their fit, and the form of their answers."""
 
+import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 
 from scalekc.data.block import Values
@@ -160,8 +160,9 @@ class CausalEstimator(Estimator, ABC):
 
     def _answer(self, chain: Chain, query: Query) -> Answer:
         theta, scale = chain.estimate(query), float(self._outcome.scale[0])
-        # A population's outlying part is extrapolated, so its share counts as unknown.
-        unresolved = np.hypot(self.unresolved_, chain.overlaps[-1].outside)
+        # What a handover drops, and a population's outlying share, count as unknown too.
+        lost = (handover.lost for handover in chain.handovers)
+        unresolved = math.hypot(self.unresolved_, chain.overlaps[-1].outside, *lost)
         value, influence = self._outcome.mean + scale * theta.value, scale * theta.influence
         return Answer(
             value, influence, chain.links[0].buckets, chain.support(query), scale, unresolved

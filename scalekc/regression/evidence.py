@@ -1,7 +1,6 @@
 """The marginal likelihood of a small Nyström model, and its gradient."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.linalg
@@ -12,90 +11,22 @@ from scalekc.data.block import Block
 from scalekc.engines.engine import Engine
 from scalekc.engines.functions import apply
 from scalekc.engines.tiles import evaluate
-from scalekc.kernels.factor import Factor, distances, kernel_panel
-from scalekc.kernels.formulas import Gaussian, Stationary
-from scalekc.kernels.metric import Warp
+from scalekc.kernels.factor import distances, kernel_panel
+from scalekc.kernels.formulas import Gaussian
+from scalekc.regression.candidates import (
+    LOG_SCALE_BOUNDS,
+    LOG_VARIANCE_BOUNDS,
+    MIXING_STEP,
+    SPARSE_SCALE,
+    Candidate,
+    Model,
+    pack,
+    unpack,
+)
 
-_LOG_SCALE_BOUNDS = (np.log(1e-3), np.log(50.0))
-_LOG_VARIANCE_BOUNDS = (np.log(1e-6), np.log(1e9))
-_SPARSITY, _SPARSE_SCALE = 0.5, 0.03
+_SPARSITY = 0.5
 _MODEST_VARIANCE = 30.0
 _JITTER = 1e-13
-_MIXING_STEP = 0.2
-
-
-@dataclass(frozen=True)
-class Learned:
-    """A factor under search.
-
-    Its coordinates are ``[x[columns] * scales[groups], x[mixed] @ mixing]``.
-
-    Attributes
-    ----------
-    groups
-        Which scale each of the columns takes. The levels of one category share one.
-    """
-
-    role: str
-    kernel: Stationary
-    warp: Warp | None
-    columns: Host
-    groups: Host
-    scales: Host
-    mixed: Host
-    mixing: Host
-
-    @property
-    def entries(self) -> int:
-        """The free entries of the linear map, which matters only up to a rotation."""
-        width, rank = self.mixing.shape
-        return width * rank - rank * (rank - 1) // 2
-
-    @property
-    def parameters(self) -> int:
-        """The number of fitted values in use."""
-        return self.entries + int((self.scales > _SPARSE_SCALE).sum())
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """A summand under search, with its prior variance in units of the noise variance.
-
-    With no factors at all it is the linear effect of the columns of ``linear_role``.
-    """
-
-    variance: float
-    learned: tuple[Learned, ...] = ()
-    fixed: tuple[Factor, ...] = ()
-    linear_role: str | None = None
-
-
-Model = tuple[Candidate, ...]
-
-
-def _pack(model: Model) -> tuple[Host, list[tuple[float | None, float | None]]]:
-    values: list[float] = []
-    bounds: list[tuple[float | None, float | None]] = []
-    for candidate in model:
-        values.append(np.log(candidate.variance))
-        bounds.append(_LOG_VARIANCE_BOUNDS)
-        for factor in candidate.learned:
-            values += [*np.log(factor.scales), *factor.mixing.ravel() / _MIXING_STEP]
-            bounds += [_LOG_SCALE_BOUNDS] * len(factor.scales) + [(None, None)] * factor.mixing.size
-    return np.array(values), bounds
-
-
-def _unpack(model: Model, parameters: Host) -> Model:
-    at, candidates = 0, []
-    for candidate in model:
-        variance, at, learned = float(np.exp(parameters[at])), at + 1, []
-        for factor in candidate.learned:
-            middle = at + len(factor.scales)
-            scales, at = np.exp(parameters[at:middle]), middle + factor.mixing.size
-            mixing = parameters[middle:at].reshape(factor.mixing.shape) * _MIXING_STEP
-            learned.append(replace(factor, scales=scales, mixing=mixing))
-        candidates.append(replace(candidate, variance=variance, learned=tuple(learned)))
-    return tuple(candidates)
 
 
 class _Summand:
@@ -174,7 +105,7 @@ class _Summand:
             by_column = to_host(xp.sum(gradient[:, :count] * points[:, :count], axis=0))
             gradients.append(np.bincount(factor.groups, by_column, len(factor.scales)))
             mixing = to_host(whole.T @ gradient[:, count:]) if factor.mixing.size else factor.mixing
-            gradients.append(mixing.ravel() * _MIXING_STEP)
+            gradients.append(mixing.ravel() * MIXING_STEP)
         return gradients
 
 
@@ -275,14 +206,14 @@ class Evidence:
 
     def minimise(self, model: Model, steps: int) -> tuple[Model, float]:
         """Take L-BFGS steps, with a prior that favours unused columns and modest variances."""
-        start, bounds = _pack(model)
-        is_scale = np.array([bound is _LOG_SCALE_BOUNDS for bound in bounds])
-        is_variance = np.array([bound is _LOG_VARIANCE_BOUNDS for bound in bounds])
+        start, bounds = pack(model)
+        is_scale = np.array([bound is LOG_SCALE_BOUNDS for bound in bounds])
+        is_variance = np.array([bound is LOG_VARIANCE_BOUNDS for bound in bounds])
         has_prior = is_scale | is_variance
-        knee = np.log(np.where(is_scale, _SPARSE_SCALE, _MODEST_VARIANCE))[has_prior]
+        knee = np.log(np.where(is_scale, SPARSE_SCALE, _MODEST_VARIANCE))[has_prior]
 
         def objective(parameters: Host) -> tuple[float, Host]:
-            loss, gradient = self(_unpack(model, parameters))
+            loss, gradient = self(unpack(model, parameters))
             relative = np.exp(2 * (parameters[has_prior] - knee))
             gradient[has_prior] += 2 * _SPARSITY * relative / (1 + relative)
             loss += _SPARSITY * np.log1p(relative).sum()
@@ -304,4 +235,4 @@ class Evidence:
                 "maxcor": 20,
             },
         )
-        return _unpack(model, result.x), float(result.fun) * unit
+        return unpack(model, result.x), float(result.fun) * unit

@@ -53,10 +53,13 @@ class Handover:
     ----------
     mean, weights
         The background features' mean, which gives c₀, and the matrix that gives the cₖ.
+    lost
+        The size of what the basis leaves out, beyond the size of sampling error.
     """
 
     mean: Host
     weights: Host
+    lost: float
 
     @classmethod
     def fit(cls, fitter: Fitter, fit: Corrected, is_exact: bool) -> tuple[Self, Background]:
@@ -102,7 +105,9 @@ class Handover:
             fitter.engine,
             fit.dtype,
         )
-        return cls(mean, weights), target
+        return cls(
+            mean, weights, max(0.0, float(np.linalg.norm(sizes[count:]) - 10 * smallest))
+        ), target
 
 
 def _some_functions(fit: Corrected, settings: Block) -> Host:

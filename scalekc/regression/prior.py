@@ -12,7 +12,7 @@ from scalekc.features.columns import ColumnTerm
 from scalekc.kernels.factor import Component, Factor
 from scalekc.kernels.formulas import Linear
 from scalekc.kernels.metric import Metric
-from scalekc.regression.evidence import Learned, Model
+from scalekc.regression.candidates import Learned, Model
 
 _NEGLIGIBLE_SCALE = 0.01
 # For each fine component: its lengthscales' divisor, its least variance in units of the detection

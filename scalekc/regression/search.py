@@ -13,7 +13,8 @@ from scalekc.features.nystrom import NystromTerm, pivots
 from scalekc.kernels.factor import Component, Factor
 from scalekc.kernels.formulas import Gaussian, Kernel, Linear
 from scalekc.kernels.metric import Metric
-from scalekc.regression.evidence import Candidate, Evidence, Learned, Model
+from scalekc.regression.candidates import Candidate, Learned, Model
+from scalekc.regression.evidence import Evidence
 from scalekc.regression.neighbours import missed_along_columns, neighbour_covariance
 from scalekc.regression.pilot import Pilot
 from scalekc.regression.prior import Prior, freeze, with_fine_components, with_sharp_column
