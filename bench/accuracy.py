@@ -22,7 +22,7 @@ SUITES = {
     ),
     "chained": (
         ["treated", "abrevaya", "subgroups", "front-door", "mediation", "two-periods"],
-        {10**3: 20, 10**4: 12, 10**6: 3},
+        {10**4: 10, 10**6: 2},
     ),
 }
 
@@ -71,7 +71,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", choices=SUITES)
     parser.add_argument("--designs", nargs="+", choices=DESIGNS, help="in place of the suite's")
+    parser.add_argument("--times", type=int, default=1, help="multiply the numbers of runs")
     parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
     options = parser.parse_args()
     names, runs = SUITES[options.suite]
+    runs = {rows: count * options.times for rows, count in runs.items()}
     table(cells(options.designs or names, runs, options.first_seed))

@@ -5,6 +5,7 @@ some dose, or over another population.
 """
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from scalekc.data.dataset import Schema, prepare
@@ -94,13 +95,15 @@ class DoseResponse(CausalEstimator):
         return [self.grids_.axis("dose", [TREATMENT]).values]
 
     def _fit_more(self, fitter: Fitter, fitted: ChainFitter) -> None:
-        self.conditioned_ = fitted.branch(1, Step([TREATMENT]), self.all_rows)
         factors = tuple(
             factor for factor in fitted.first.prior.main_factors if factor.role == COVARIATES
         )
         self.extent_ = Extent.measure(fitter, factors)
         thresholds = Thresholds.of(fitter.dataset.sample, OUTCOME)
-        chain = fitted.indicators(thresholds, self.all_rows)
+        self.conditioned_, chain = fitter.together(
+            partial(fitted.branch, 1, Step([TREATMENT]), self.all_rows),
+            partial(fitted.indicators, thresholds, self.all_rows),
+        )
         self.counterfactual_ = Counterfactual(chain, thresholds, self._outcome, self.unresolved_)
 
     def _among(self, received: Any, population: Any) -> Estimand:

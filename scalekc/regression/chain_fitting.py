@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -93,10 +94,13 @@ class _Link:
             fitter.sample_table(count) if earlier and self.debias and not self.background else None
         )
         tolerance = _CORRECTED_TOLERANCE if self.debias else _PLAIN_TOLERANCE
-        self.first = fitter.fit(
-            self.task, self.priors[0], count, _UNDERSMOOTHING, sample, tolerance
+        fitter.sample(count + fitter.dataset.width)  # both jobs draw on it
+        self.first, self.propensity = fitter.together(
+            partial(
+                fitter.fit, self.task, self.priors[0], count, _UNDERSMOOTHING, sample, tolerance
+            ),
+            lambda: propensity or self._propensity(min(count, _MOST_INDEX_FEATURES)),
         )
-        self.propensity = propensity or self._propensity(min(count, _MOST_INDEX_FEATURES))
         corrected = Corrected.fit(
             fitter, self.first, self.task, self.propensity, self.background, self.options, earlier
         )

@@ -1,8 +1,10 @@
 """Kernel ridge regression over a table, with everything that was left unsaid learned."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from operator import itemgetter
+from operator import call, itemgetter
+from typing import Any
 
 import numpy as np
 
@@ -90,12 +92,16 @@ class Fitter:
         """The shuffled uniform sample."""
         return Pilot.of(self.dataset)
 
+    def together(self, *jobs: Callable[[], Any]) -> list[Any]:
+        """Run independent jobs side by side, so that one's serial steps do not idle the cores."""
+        # On a small table the threads would only queue for the interpreter.
+        is_small = self.dataset.table.rows < SMALL_TABLE
+        return [job() for job in jobs] if is_small else map_threads(call, jobs)
+
     def tune(self, *tasks: Task) -> list[Prior]:
         """Learn each task's kernel, in parallel."""
         with self.session.progress.step("learning kernels", None):
-            # On a small table the threads would only queue for the interpreter.
-            is_small = self.dataset.table.rows < SMALL_TABLE
-            priors = list(map(self._prior, tasks)) if is_small else map_threads(self._prior, tasks)
+            priors = self.together(*(partial(self._prior, task) for task in tasks))
         self._emphasis += tuple(factor for prior in priors for factor in prior.factors)
         self._inputs |= {role: None for task in tasks for role in task.family.kernels}
         return priors
@@ -162,6 +168,7 @@ class Fitter:
         fitter = Fitter(self.dataset.sampled(), self.engine, self.solver)
         fitter.pilot, fitter.buckets = self.pilot, self.buckets
         fitter._emphasis, fitter._inputs = self._emphasis, self._inputs
+        fitter.sample()  # now, or it would depend on which of several jobs asked first
         return fitter
 
     def spread_rows(self, count: int) -> Values:
