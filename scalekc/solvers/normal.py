@@ -9,7 +9,8 @@ from scalekc.solvers.problem import Problem
 
 _SINGLE_PRECISION_JITTER = 3e-14
 _PROBES = 8
-_MOST_DIRECTIONS_LOST = 0.1
+# Each lost direction adds about 1 / m to the excess.
+_MOST_SHARE_LOST = 0.002
 
 
 def factorise(matrix: Array, damping: float = 0.0) -> tuple[Cholesky, float]:
@@ -53,9 +54,10 @@ class Plain:
         return to_host(self._ridge @ self._put(vectors)) + self.jitter * vectors
 
     def is_faithful(self) -> bool:
-        """Whether no direction is held mainly by the jitter, judged by random probes."""
+        """Whether hardly any direction is held mainly by the jitter, judged by random probes."""
         probes = np.random.default_rng(0).normal(size=(len(self.coefficients), _PROBES))
-        return np.square(self.jitter * self.solve(probes)).sum() < _MOST_DIRECTIONS_LOST * _PROBES
+        lost = np.square(self.jitter * self.solve(probes)).sum() / _PROBES
+        return lost < _MOST_SHARE_LOST * len(probes)
 
 
 class Whitened:
