@@ -1,6 +1,6 @@
 """The GPU checks and timings, sized for one H100 and ten minutes.
 
-``--device cpu --shrink 1000`` rehearses the same script without a GPU.
+``--device cpu --shrink 1000`` runs the same script without a GPU.
 """
 
 import argparse
