@@ -51,7 +51,7 @@ def columns_in_memory(data: Any, names: list[str]) -> Columns:
 
 def is_instance(value: Any, module: str, name: str) -> bool:
     """Test for a class without importing its package, which is slow and may be absent."""
-    return module in sys.modules and isinstance(value, getattr(sys.modules[module], name))
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def _open_path(path: str, names: list[str], fill_absent: bool) -> list[Part]:

@@ -17,6 +17,8 @@ from scalekc.inference.effect import Effect
 from scalekc.regression.chain import Chain, Support
 
 _IGNORANCE = 0.5
+# This scales the correction's prior deviation to that ignorance, however small the noise is.
+_THIN_ERROR = 0.7
 _QUARTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 
 
@@ -90,9 +92,7 @@ class Counterfactual:
         )
         support, (link,) = self.chain.support([doses.values]), self.chain.links
         # Indicators do not extrapolate as a mean does, so thinly covered rows leave a bias.
-        thin = np.repeat(link.uncorrected(doses.values), points.shape[1]) * np.sqrt(
-            smooth * (1 - smooth)
-        )
+        thin = _THIN_ERROR * np.repeat(link.uncorrected(doses.values), points.shape[1])
         # Where the two readings between thresholds differ, neither is sure.
         doubt = np.hypot(thin, (smooth - straight) / 2)
         return Answer(
