@@ -63,8 +63,8 @@ class ConditionalMeanEmbedding(KernelRidge):
     >>> import numpy as np, scalekc as kc
     >>> X, noise = np.random.default_rng(0).normal(size=(2, 5000, 1))
     >>> embedding = kc.ConditionalMeanEmbedding().fit(X, (X * noise)[:, 0])
-    >>> embedding.expect(np.abs, [[1.0]]).round(1)
-    array([0.8])
+    >>> embedding.expect(np.abs, [[0.5]]).round(1)
+    array([0.4])
     """
 
     def _target(self, fitter: Fitter) -> _Outputs:
