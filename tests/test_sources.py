@@ -113,7 +113,13 @@ def test_rows_in_memory_survive_the_loss_of_the_workers_between_passes(
     from scalekc.regression.ridge import Fitter
 
     tune = Fitter.tune
-    monkeypatch.setattr(Fitter, "tune", lambda *given: (client.restart(), tune(*given))[1])
+
+    def restart_once(*given):
+        monkeypatch.undo()
+        client.restart()
+        return tune(*given)
+
+    monkeypatch.setattr(Fitter, "tune", restart_once)
     assert_same(curve(DATA), reference)
 
 
