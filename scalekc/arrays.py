@@ -65,8 +65,21 @@ def _identity(matrix: Array) -> Array:
     return namespace(matrix).eye(matrix.shape[0], dtype=matrix.dtype, device=matrix.device)
 
 
+def _factorise_in_place(matrix: Host, jitter: float) -> Host:
+    """Return a matrix whose lower triangle is the factor. The rest is left over."""
+    diagonal = matrix.diagonal().copy()
+    np.fill_diagonal(matrix, diagonal + jitter)
+    lower, failure = scipy.linalg.lapack.dpotrf(matrix.T, lower=1, clean=0, overwrite_a=1)
+    if failure:
+        matrix[...] = np.tril(matrix, -1) + np.tril(matrix, -1).T + np.diag(diagonal)
+        raise np.linalg.LinAlgError("the matrix is not positive definite")
+    return lower
+
+
 class Cholesky:
     """The factorisation of ``matrix + jitter * I``, on the device of the matrix.
+
+    With ``overwrite`` it may take the matrix's memory, which a failure leaves as it was.
 
     Raises
     ------
@@ -74,15 +87,12 @@ class Cholesky:
         If that matrix is not positive definite.
     """
 
-    def __init__(self, matrix: Array, jitter: float = 0.0) -> None:
+    def __init__(self, matrix: Array, jitter: float = 0.0, overwrite: bool = False) -> None:
         xp = namespace(matrix)
-        shifted = add_to_diagonal(matrix, jitter)
         if xp is np:
-            self.lower, failure = scipy.linalg.lapack.dpotrf(shifted.T, lower=1, overwrite_a=1)
-            if failure:
-                raise np.linalg.LinAlgError("the matrix is not positive definite")
+            self.lower = _factorise_in_place(matrix if overwrite else matrix.copy(), jitter)
         else:
-            self.lower = xp.linalg.cholesky(shifted)
+            self.lower = xp.linalg.cholesky(add_to_diagonal(matrix, jitter))
         self.log_determinant = 2 * float(xp.sum(xp.log(xp.linalg.diagonal(self.lower))))
         # CuPy reports a failed factorisation only through NaNs.
         if not np.isfinite(self.log_determinant):
@@ -104,6 +114,8 @@ class Cholesky:
 
     def whitening(self) -> Array:
         """Return the matrix B for which ``B.T @ matrix @ B`` is the identity."""
+        if isinstance(self.lower, np.ndarray):
+            return np.tril(scipy.linalg.lapack.dtrtri(self.lower, lower=1)[0]).T
         return self._solve_triangular(_identity(self.lower), True)
 
     def solve_host(self, right: Host) -> Host:
@@ -113,7 +125,7 @@ class Cholesky:
     def inverse(self) -> Array:
         """Return the inverse matrix."""
         if isinstance(self.lower, np.ndarray):
-            half = scipy.linalg.lapack.dpotri(self.lower, lower=1)[0]
+            half = np.tril(scipy.linalg.lapack.dpotri(self.lower, lower=1)[0])
             whole = half + half.T
             np.fill_diagonal(whole, half.diagonal())
             return whole

@@ -72,7 +72,7 @@ def solve(
         is_short = table.rows < 1.5 * factorised_rows(table.rows, size, columns)
         solver = "direct" if is_cheap or is_short else "cg"
     if solver == "direct":
-        equations = normal_equations(problem, table, can_repeat=False)
+        equations = normal_equations(problem, table, is_preconditioner=False)
         return Solution(equations.coefficients, "direct", jitter=equations.jitter)
     if solver == "falkon":
         return solve_falkon(problem, table, sample(), tolerance)

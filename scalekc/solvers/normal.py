@@ -13,13 +13,15 @@ _PROBES = 8
 _MOST_SHARE_LOST = 0.002
 
 
-def factorise(matrix: Array, damping: float = 0.0) -> tuple[Cholesky, float]:
+def factorise(
+    matrix: Array, damping: float = 0.0, overwrite: bool = False
+) -> tuple[Cholesky, float]:
     """Factorise with the least diagonal jitter that hides rounding, or more up to ``damping``."""
     trace = float(namespace(matrix).linalg.trace(matrix))
     jitter = float(max(np.finfo(float).eps * trace, min(damping, _SINGLE_PRECISION_JITTER * trace)))
     for _ in range(8):
         try:
-            return Cholesky(matrix, jitter), jitter
+            return Cholesky(matrix, jitter, overwrite), jitter
         except np.linalg.LinAlgError:
             jitter *= 10
     raise NotConvergedError(
@@ -39,10 +41,10 @@ class Plain:
     def __init__(self, problem: Problem, table: Table) -> None:
         self._put = problem.engine.put
         gram, moment = problem.gram(table)
-        self._ridge = problem.features.norm(problem.engine)
-        self._ridge *= float(problem.penalty)
-        gram += self._ridge
-        self._factor, self.jitter = factorise(gram, problem.damping)
+        self.ridge = problem.features.norm(problem.engine)
+        self.ridge *= float(problem.penalty)
+        gram += self.ridge
+        self._factor, self.jitter = factorise(gram, problem.damping, overwrite=True)
         self.coefficients = self.solve(moment)
 
     def solve(self, right: Host) -> Host:
@@ -51,7 +53,7 @@ class Plain:
 
     def penalty_times(self, vectors: Host) -> Host:
         """Multiply by the part of the equations that does not depend on the rows."""
-        return to_host(self._ridge @ self._put(vectors)) + self.jitter * vectors
+        return to_host(self.ridge @ self._put(vectors)) + self.jitter * vectors
 
     def is_faithful(self) -> bool:
         """Whether hardly any direction is held mainly by the jitter, judged by random probes."""
@@ -60,15 +62,38 @@ class Plain:
         return lost < _MOST_SHARE_LOST * len(probes)
 
 
+class Repaired:
+    """The plain form as a preconditioner, with the directions that its jitter hides put back.
+
+    With S the inverse after jitter ε, the true inverse is near S + εS (λK)⁻¹ εS, as long as the
+    penalty outweighs the rows in those directions.
+    """
+
+    def __init__(self, plain: Plain, problem: Problem) -> None:
+        self._plain, self._put, self.coefficients = plain, problem.engine.put, plain.coefficients
+        self._root, self.jitter = factorise(plain.ridge)
+
+    def solve(self, right: Host) -> Host:
+        """Solve approximately against other right-hand sides."""
+        plain, first = self._plain, self._plain.solve(right)
+        return first + plain.jitter**2 * plain.solve(self._root.solve_host(first))
+
+    def penalty_times(self, vectors: Host) -> Host:
+        """Multiply by the part of the equations that does not depend on the rows."""
+        return to_host(self._plain.ridge @ self._put(vectors)) + self.jitter * vectors
+
+
 class Whitened:
     """The same equations in features of unit kernel norm: thrice the cost, every digit kept."""
 
     def __init__(self, problem: Problem, table: Table) -> None:
         self._put, self._penalty = problem.engine.put, problem.penalty
-        self._root, self.jitter = factorise(problem.features.norm(problem.engine))
-        self._basis = self._root.whitening()
+        self._norm = problem.features.norm(problem.engine)
+        root, self.jitter = factorise(self._norm)
+        self._basis = root.whitening()
+        del root
         gram, moment = problem.gram(table, to_host(self._basis))
-        self._factor, _ = factorise(add_to_diagonal(gram, problem.penalty))
+        self._factor, _ = factorise(add_to_diagonal(gram, problem.penalty), overwrite=True)
         self.coefficients = to_host(self._basis @ self._factor.solve(self._put(moment)))
 
     def solve(self, right: Host) -> Host:
@@ -77,19 +102,23 @@ class Whitened:
 
     def penalty_times(self, vectors: Host) -> Host:
         """Multiply by the part of the equations that does not depend on the rows."""
-        lower = self._root.lower
-        return self._penalty * to_host(lower @ (lower.T @ self._put(vectors)))
+        return self._penalty * (to_host(self._norm @ self._put(vectors)) + self.jitter * vectors)
 
 
-def normal_equations(problem: Problem, table: Table, can_repeat: bool) -> Plain | Whitened:
-    """Assemble the cheaper form if it is the problem that was posed.
+def normal_equations(
+    problem: Problem, table: Table, is_preconditioner: bool
+) -> Plain | Repaired | Whitened:
+    """Assemble the cheapest form that is the problem as posed, or that leads CG to it.
 
     A damped problem includes its jitter by design. Otherwise the plain form is tried first only
-    if a second pass over the table would be cheap.
+    on a preconditioner's sample, over which a second pass is cheap.
     """
-    if problem.damping or can_repeat:
+    if problem.damping or is_preconditioner:
         plain = Plain(problem, table)
         if problem.damping or plain.is_faithful():
             return plain
+        # A direction in which the rows just match the penalty has a curvature near λ · tr(λK).
+        if plain.jitter < problem.penalty * float(namespace(plain.ridge).linalg.trace(plain.ridge)):
+            return Repaired(plain, problem)
         del plain
     return Whitened(problem, table)
