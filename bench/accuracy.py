@@ -1,79 +1,115 @@
-"""Error and coverage of default fits. Each suite takes about 10 minutes on two cores."""
+"""Error, coverage and time of default fits and of peers, on designs with a known answer."""
 
-import argparse
-import multiprocessing
-import os
+import time
 import warnings
 from collections.abc import Iterator
+from functools import partial
 
+import dask
 import numpy as np
+import pandas as pd
 
 import scalekc as kc
+from bench.peers import PEERS
 from bench.queries import queries
-from bench.report import table
+from bench.runner import Choice, Job, Rows, Suite
 from scalekc.simulate import DESIGNS
 
 FIRST_SEED = 2000
-SUITES = {
-    "main": (["colangelo-lee", "nonlinear"], {10**3: 150, 10**4: 40, 10**6: 10}),
-    "awkward": (
-        ["categories", "binary-outcome", "kink", "rotated", "skewed"],
-        {10**3: 100, 10**4: 25, 10**5: 5, 10**6: 5},
-    ),
-    "chained": (
-        ["treated", "abrevaya", "subgroups", "front-door", "mediation", "two-periods"],
-        {10**4: 10, 10**6: 2},
-    ),
-}
+Plan = dict[str, dict[int, int]]
+"""For each design, the number of runs at each number of rows."""
 
 
-def run(case: tuple[str, int, int]) -> dict[str, tuple[float, ...]]:
-    name, rows, seed = case
-    design, scores = DESIGNS[name], {}
-    with warnings.catch_warnings(record=True) as caught:
+def accuracy(design: str, rows: int, method: str, seed: int) -> Rows:
+    chosen = DESIGNS[design]
+    data, asked = chosen.sample(rows, seed), list(queries(design, seed))
+    with warnings.catch_warnings(record=True) as caught, dask.config.set(scheduler="threads"):
         warnings.simplefilter("always", kc.ScalekcWarning)
-        model = getattr(kc, design.estimator)(**design.roles).fit(design.sample(rows, seed))
-        for label, query, truth in queries(name, seed):
-            effect = query(model)
-            scores[label] = (
-                np.mean(np.square(effect.estimate - truth)),
-                np.mean(effect.upper - effect.lower) / 2,
-                np.mean((effect.lower <= truth) & (truth <= effect.upper)),
-                np.all((effect.band_lower <= truth) & (truth <= effect.band_upper)),
-                bool(caught),
-            )
-    return scores
+        started = time.perf_counter()
+        if method in PEERS:
+            answers = PEERS[method](design, data, seed)
+        else:
+            features = {"features": kc.Neural()} if method == "neural" else {}
+            model = getattr(kc, chosen.estimator)(**chosen.roles, **features).fit(data)
+            answers = [query(model) for _, query, _ in asked]
+        seconds = time.perf_counter() - started
+    warned = any(issubclass(warning.category, kc.ScalekcWarning) for warning in caught)
+    return [
+        {"query": label, "seconds": seconds, "warned": warned} | _scores(design, answer, truth)
+        for answer, (label, _, truth) in zip(answers, asked, strict=True)
+    ]
 
 
-def cells(names: list[str], runs: dict[int, int], first_seed: int) -> Iterator[dict[str, object]]:
-    os.environ["SLURM_CPUS_PER_TASK"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"  # one core each
-    sizes = [(name, rows) for name in names for rows in runs]
-    cases = [(name, rows, first_seed + at) for name, rows in sizes for at in range(runs[rows])]
-    with multiprocessing.get_context("spawn").Pool() as pool:
-        results = pool.imap(run, cases)
-        for _, rows in sizes:
-            scores = [next(results) for _ in range(runs[rows])]
-            for label in scores[0]:
-                error, width, pointwise, band, warned = np.mean([s[label] for s in scores], axis=0)
-                yield {
-                    "Design": label,
-                    "Rows": f"{rows:,}",
-                    "Runs": len(scores),
-                    "RMSE": error**0.5,
-                    "Half-width / RMSE": f"{width / error**0.5:.1f}",
-                    "Intervals cover": f"{pointwise:.0%}",
-                    "Bands cover": f"{band:.0%}",
-                    "Warned": f"{warned:.0%}",
-                }
+def _scores(design: str, answer: object, truth: np.ndarray) -> dict[str, float]:
+    if not isinstance(answer, kc.Effect):
+        return {"mse": np.mean(np.square(answer - truth))}
+    # These grids span every dose, and coverage is claimed for the central 80%.
+    central = slice(100, 900) if design in ("iv-sigmoid", "iv-linear") else slice(None)
+    return {
+        "mse": np.mean(np.square(answer.estimate - truth)),
+        "half_width": np.mean((answer.upper - answer.lower)[central]) / 2,
+        "covered": np.mean(((answer.lower <= truth) & (truth <= answer.upper))[central]),
+        "band_covered": np.all(
+            ((answer.band_lower <= truth) & (truth <= answer.band_upper))[central]
+        ),
+    }
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suite", choices=SUITES)
-    parser.add_argument("--designs", nargs="+", choices=DESIGNS, help="in place of the suite's")
-    parser.add_argument("--times", type=int, default=1, help="multiply the numbers of runs")
-    parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
-    options = parser.parse_args()
-    names, runs = SUITES[options.suite]
-    runs = {rows: count * options.times for rows, count in runs.items()}
-    table(cells(options.designs or names, runs, options.first_seed))
+def _jobs(plan: Plan, methods: list[str], choice: Choice) -> Iterator[Job]:
+    ours = [method for method in methods if method not in PEERS]
+    methods = methods if choice.peers is None else ours + choice.peers
+    for design in choice.designs or plan:
+        if choice.estimators and DESIGNS[design].estimator not in choice.estimators:
+            continue
+        runs = plan.get(design, next(iter(plan.values())))
+        for rows in choice.sizes or runs:
+            for method in methods:
+                if method in ours or PEERS[method].runs(design, rows):
+                    for seed in range(FIRST_SEED, FIRST_SEED + (choice.seeds or runs.get(rows, 3))):
+                        yield Job(
+                            accuracy,
+                            {"design": design, "rows": rows, "method": method, "seed": seed},
+                        )
+
+
+def _share(values: pd.Series) -> str:
+    return "" if values.isna().all() else f"{values.astype(float).mean():.0%}"
+
+
+def _tables(by_median: bool, is_timed: bool, frame: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    lines = []
+    for (query, rows), runs in frame.groupby(["query", "rows"], sort=False):
+        errors = runs.groupby("method", sort=False)["mse"]
+        errors = errors.median() if by_median else errors.mean() ** 0.5
+        own = runs[runs["method"] == errors.index[0]]
+        line = {"Design": query, "Rows": int(rows), "Runs": len(own)}
+        if is_timed:
+            seconds = runs.groupby("method", sort=False)["seconds"].median()
+            lines += [
+                line
+                | {"Method": method, "RMSE": errors[method], "Seconds": seconds[method]}
+                | {"Its time / scalekc's": seconds[method] / seconds.iloc[0]}
+                for method in errors.index
+            ]
+            continue
+        lines.append(
+            line
+            | {"Median MSE" if by_median else "RMSE": errors.iloc[0]}
+            | {
+                "Half-width / RMSE": round(own["half_width"].mean() / own["mse"].mean() ** 0.5, 1),
+                "Intervals cover": _share(own["covered"]),
+                "Bands cover": _share(own["band_covered"]),
+                "Warned": _share(own["warned"]),
+            }
+            | {f"`{method}`": error for method, error in errors.iloc[1:].items()}
+        )
+    yield pd.DataFrame(lines)
+
+
+def suite(
+    summary: str, plan: Plan, methods: list[str], by_median: bool = False, is_timed: bool = False
+) -> Suite:
+    """Return a suite whose tables describe the first method, and give the others' errors."""
+    return Suite(
+        summary, partial(_jobs, plan, methods), partial(_tables, by_median, is_timed), is_timed
+    )

@@ -1,6 +1,7 @@
 """Kernel causal inference at scale."""
 
 from scalekc.errors import (
+    IdentificationWarning,
     InputError,
     MemoryLimitError,
     NotConvergedError,
@@ -15,8 +16,11 @@ from scalekc.estimators.dynamic import DynamicResponse
 from scalekc.estimators.embedding import ConditionalMeanEmbedding
 from scalekc.estimators.front_door import FrontDoor
 from scalekc.estimators.heterogeneous import HeterogeneousResponse
+from scalekc.estimators.instrumental import InstrumentalResponse
 from scalekc.estimators.kernel_ridge import KernelRidge
 from scalekc.estimators.mediation import Decomposition, Mediation
+from scalekc.estimators.policy_value import PolicyValue
+from scalekc.estimators.proxy import ProxyResponse
 from scalekc.features.fourier import RandomFourier
 from scalekc.features.nystrom import Nystrom
 from scalekc.inference.effect import Effect
@@ -35,7 +39,9 @@ __all__ = [
     "FrontDoor",
     "Gaussian",
     "HeterogeneousResponse",
+    "IdentificationWarning",
     "InputError",
+    "InstrumentalResponse",
     "KernelRidge",
     "Linear",
     "Matern",
@@ -44,6 +50,8 @@ __all__ = [
     "NotConvergedError",
     "Nystrom",
     "OverlapWarning",
+    "PolicyValue",
+    "ProxyResponse",
     "RandomFourier",
     "ResolutionWarning",
     "ScalekcError",

@@ -36,6 +36,10 @@ class ResolutionWarning(ScalekcWarning):
     """The features could not resolve the confounding, so intervals were widened."""
 
 
+class IdentificationWarning(ScalekcWarning):
+    """The instruments or proxies cannot pin the answer down."""
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Import an optional package, or say which extra provides it."""
     try:

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
 
 from scalekc.data.block import Block
-from scalekc.data.columns import as_column, is_category
+from scalekc.data.columns import Columns, as_column, is_category
 from scalekc.data.encoding import Numbers, Variable
 from scalekc.data.parts import BLOCK_ROWS, Part, load
 from scalekc.data.scan import INCOMPLETE, RawBlock, scan_block
@@ -21,6 +21,20 @@ MAX_WIDTH = 5000
 _PILOT_ROWS = 32_000
 _PILOT_ENTRIES = 2e7
 _BLOCK_ENTRIES = 2**22
+
+
+class Derivation(Protocol):
+    """Computes some roles' columns from others, before any are checked."""
+
+    @property
+    def sources(self) -> Sequence[str]:
+        """The columns to read."""
+
+    def __call__(self, columns: Columns) -> Columns:
+        """Return the columns to add or replace."""
+
+    def recoded(self, variables: dict[str, Variable]) -> dict[str, Variable]:
+        """Return the encodings to use in place of those that the scan found."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +49,8 @@ class Schema:
         The roles that must be numbers.
     treatments
         The roles in which a column with two values is a category.
+    derivation
+        How the roles' columns come from those that are read, if they differ.
     """
 
     roles: Mapping[str, Sequence[str]]
@@ -43,6 +59,7 @@ class Schema:
     weights: str | None = None
     groups: str | None = None
     drop_missing: bool = False
+    derivation: Derivation | None = None
 
     def names_of(self, roles: Collection[str]) -> list[str]:
         """Return the columns of some roles."""
@@ -52,7 +69,8 @@ class Schema:
     def names(self) -> list[str]:
         """Every column that is read."""
         extras = [name for name in (self.weights, self.groups) if name is not None]
-        return list(dict.fromkeys([*self.names_of(self.roles), *extras]))
+        own = self.derivation.sources if self.derivation else self.names_of(self.roles)
+        return list(dict.fromkeys([*own, *extras]))
 
 
 @dataclass(frozen=True)
@@ -89,7 +107,7 @@ def prepare(
     size = parts[-1].stop
     raw = Table(
         Scheduler(parts, session.threads),
-        partial(_raw_blocks, schema.names, BLOCK_ROWS),
+        partial(_raw_blocks, schema, BLOCK_ROWS),
         size,
         session,
         is_source=True,
@@ -123,6 +141,7 @@ def prepare(
     for role, variable in (fitted or {}).items():
         _require_same_constants(variable, variables[role])
         variables[role] = variable
+    variables |= schema.derivation.recoded(variables) if schema.derivation else {}
     width = sum(variable.width for variable in variables.values())
     if width > MAX_WIDTH:
         raise InputError(
@@ -150,14 +169,15 @@ def _require_same_constants(fitted: Variable, found: Variable) -> None:
             raise InputError(f"{ours.name!r} was constant in the fit, so its effect is unknown.")
 
 
-def _raw_blocks(names: list[str], most: int, start: int, content: Any) -> Iterator[RawBlock]:
-    data = load(content)
+def _raw_blocks(schema: Schema, most: int, start: int, content: Any) -> Iterator[RawBlock]:
+    data, names = load(content), schema.names
     columns = {name: as_column(name, data[name]) for name in names}
     rows = len(columns[names[0]])
     step = -(-rows // max(1, round(rows / most)))
     for at in range(0, rows, step):
         stop = min(at + step, rows)
         piece = {name: column[at:stop] for name, column in columns.items()}
+        piece |= schema.derivation(piece) if schema.derivation else {}
         yield RawBlock(piece, np.arange(start + at, start + stop))
 
 
@@ -169,7 +189,7 @@ class _Encoder:
     has_unusable_rows: bool
 
     def blocks(self, most: int, start: int, data: Any) -> Iterator[Block]:
-        for raw in _raw_blocks(self.schema.names, min(most, BLOCK_ROWS), start, data):
+        for raw in _raw_blocks(self.schema, min(most, BLOCK_ROWS), start, data):
             if self.has_unusable_rows:
                 raw, _ = raw.usable(self.schema.weights)
             if len(raw.rows):

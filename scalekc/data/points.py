@@ -9,7 +9,8 @@ import pandas as pd
 from scalekc.data.block import Values
 from scalekc.data.columns import Columns, as_column, require_columns
 from scalekc.data.encoding import Variable
-from scalekc.data.sources import columns_in_memory
+from scalekc.data.parts import load
+from scalekc.data.sources import columns_in_memory, open_source
 from scalekc.errors import InputError
 
 MAX_POINTS = 50_000
@@ -42,6 +43,15 @@ def split_points(points: Any, variables: Mapping[str, Variable], what: str) -> d
         codec.name: piece[:, 0] if piece.shape[1] == 1 else piece
         for codec, piece in zip(codecs, pieces, strict=True)
     }
+
+
+def read_small(path: Any, names: list[str]) -> dict[str, Any]:
+    """Read the named columns of a stored table of points."""
+    parts = open_source(path, names, 1)
+    if not parts or parts[-1].stop > MAX_POINTS:
+        raise InputError(f"{str(path)!r} must have 1 to {MAX_POINTS:,} rows.")
+    pieces = [load(part.content) for part in parts]
+    return {name: np.concatenate([piece[name] for piece in pieces]) for name in names}
 
 
 def encode_points(points: Any, variables: Mapping[str, Variable], what: str) -> Values:

@@ -1,6 +1,7 @@
 """What the causal estimators share: their roles, their fit, and the form of their answers."""
 
 import math
+import os
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -10,17 +11,21 @@ from typing import Any, Self
 import pandas as pd
 
 from scalekc.data.block import Values
-from scalekc.data.dataset import Schema
+from scalekc.data.dataset import Dataset, Schema, prepare
 from scalekc.data.encoding import Numbers, Variable
+from scalekc.data.points import read_small
+from scalekc.data.sources import open_source
 from scalekc.errors import InputError
 from scalekc.estimators.base import OUTCOME, Estimator, diagnose
-from scalekc.estimators.points import Axis, Grids, crossed, small_step
+from scalekc.estimators.points import Axis, Grids, crossed, given_axis, small_step
 from scalekc.inference.answer import Answer, describe_point
 from scalekc.inference.effect import Effect
 from scalekc.inference.summary import summarise
-from scalekc.regression.chain import Chain, Query
+from scalekc.regression.chain import Chain, Query, Support
 from scalekc.regression.chain_fitting import ChainFitter, Step
+from scalekc.regression.influence import Estimate
 from scalekc.regression.ridge import Fitter
+from scalekc.regression.two_stage.structural import Structural
 
 Names = str | Sequence[str]
 
@@ -32,7 +37,7 @@ FEWEST_ROWS = 10
 class Estimand:
     """A fitted chain, and how the points of a query set each of its steps."""
 
-    chain: Chain
+    chain: Chain | Structural
     query: Callable[[Values], Query]
 
 
@@ -43,7 +48,7 @@ class CausalEstimator(Estimator, ABC):
     debias: bool = True
 
     variables_: dict[str, Variable] = field(init=False)
-    chain_: Chain = field(init=False)
+    chain_: Any = field(init=False)
     unresolved_: float = field(init=False)
     grids_: Grids = field(init=False)
 
@@ -87,15 +92,16 @@ class CausalEstimator(Estimator, ABC):
         -------
         self
         """
-        _require_choice("missing", missing, ("raise", "drop"))
-        _require_choice("absent_chunks", absent_chunks, ("check", "fill"))
+        require_choice("missing", missing, ("raise", "drop"))
+        require_choice("absent_chunks", absent_chunks, ("check", "fill"))
         for option, name in (("weights", weights), ("groups", groups)):
             if not isinstance(name, str | None):
                 raise InputError(f"{option} must be the name of a column of the data.")
-        roles = _check_roles(self._roles())
-        schema = Schema(roles, [OUTCOME], self._set_roles(), weights, groups, missing == "drop")
+        schema = replace(
+            self._schema(), weights=weights, groups=groups, drop_missing=missing == "drop"
+        )
         with self._fitter(data, schema, absent_chunks == "fill") as fitter:
-            _check_data(fitter)
+            _check_data(fitter, self._varying_roles())
             self.variables_ = fitter.dataset.variables
             self.diagnostics_ = self._fit(fitter)
         return self
@@ -114,6 +120,13 @@ class CausalEstimator(Estimator, ABC):
         ]
         title = f"Effect of {', '.join(map(str, names))} on {self._outcome.name}"
         return summarise(title, self.diagnostics_)
+
+    def _schema(self) -> Schema:
+        return Schema(check_roles(self._roles()), [OUTCOME], self._set_roles())
+
+    def _varying_roles(self) -> list[str]:
+        """Return the roles in which a constant column leaves nothing to estimate."""
+        return [role for role in self._roles() if not role.startswith(COVARIATES)]
 
     def _set_roles(self) -> list[str]:
         """Return the roles that queries set."""
@@ -151,6 +164,18 @@ class CausalEstimator(Estimator, ABC):
         self._require_fitted()
         return self.grids_.axis(name, [roles] if isinstance(roles, str) else roles, points)
 
+    def _rows(self, name: str, roles: Sequence[str], rows: Any) -> Axis:
+        """Read points that have no default, from a path too."""
+        variables = {role: self.variables_[role] for role in roles}
+        if isinstance(rows, str | os.PathLike):
+            rows = read_small(rows, [n for variable in variables.values() for n in variable.names])
+        return given_axis(name, variables, rows)
+
+    def _table(self, data: Any, schema: Schema, variables: dict[str, Variable]) -> Dataset:
+        """Scan another table, and encode it as the fitted one was."""
+        session = self._session()
+        return prepare(open_source(data, schema.names, session.threads), schema, session, variables)
+
     def _received(self, roles: Sequence[str], received: Any) -> Callable[[Values], Values]:
         """Read one received dose, and return what repeats it for each point of a query."""
         axis = self._axis("received", roles, received)
@@ -158,14 +183,20 @@ class CausalEstimator(Estimator, ABC):
             raise InputError("received must be one dose.")
         return lambda point: axis.first(len(next(iter(point.values()))))
 
-    def _answer(self, chain: Chain, query: Query) -> Answer:
-        theta, scale = chain.estimate(query), float(self._outcome.scale[0])
-        # What a handover drops, and a population's outlying share, count as unknown too.
-        lost = (handover.lost for handover in chain.handovers)
-        unresolved = math.hypot(self.unresolved_, chain.overlaps[-1].outside, *lost)
-        value, influence = self._outcome.mean + scale * theta.value, scale * theta.influence
+    def _answer(self, chain: Chain | Structural, query: Query) -> Answer:
+        return self._in_units(chain, chain.estimate(query), chain.support(query))
+
+    def _in_units(self, chain: Chain | Structural, theta: Estimate, support: Support) -> Answer:
+        scale = float(self._outcome.scale[0])
         return Answer(
-            value, influence, chain.links[0].buckets, chain.support(query), scale, unresolved
+            self._outcome.mean + scale * theta.value,
+            scale * theta.influence,
+            chain.buckets,
+            support,
+            scale,
+            math.hypot(self.unresolved_, chain.unresolved),
+            chain.reserved,
+            chain.flaw,
         )
 
     def _at(self, estimand: Estimand, point: Values) -> Answer:
@@ -221,12 +252,12 @@ class CausalEstimator(Estimator, ABC):
         return self._effect(answer, axes, f"change in mean {self._outcome.name} from {name}", level)
 
 
-def _require_choice(option: str, value: str, choices: tuple[str, ...]) -> None:
+def require_choice(option: str, value: str, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise InputError(f"{option} must be one of {choices}, not {value!r}.")
 
 
-def _check_roles(given: Mapping[str, Any]) -> dict[str, list[str]]:
+def check_roles(given: Mapping[str, Any]) -> dict[str, list[str]]:
     roles: dict[str, list[str]] = {}
     for role, entry in given.items():
         names: Any = [] if entry is None else entry
@@ -240,7 +271,7 @@ def _check_roles(given: Mapping[str, Any]) -> dict[str, list[str]]:
     return roles
 
 
-def _check_data(fitter: Fitter) -> None:
+def _check_data(fitter: Fitter, varying: Sequence[str]) -> None:
     dataset = fitter.dataset
     if dataset.table.rows < FEWEST_ROWS:
         raise InputError(
@@ -248,8 +279,8 @@ def _check_data(fitter: Fitter) -> None:
         )
     if len(dataset.variables[OUTCOME].labels) > 1:
         raise InputError("outcome must be a single column. Fit one model for each.")
-    for role, variable in dataset.variables.items():
-        for codec in () if role.startswith(COVARIATES) else variable.codecs:
+    for role in varying:
+        for codec in dataset.variables[role].codecs:
             if not len(codec.sources):
                 raise InputError(
                     f"The {role} {codec.name!r} is constant, so there is no effect to estimate."

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from scalekc.data.dataset import Schema, prepare
-from scalekc.data.sources import open_source
+from scalekc.data.dataset import Schema
 from scalekc.errors import InputError
 from scalekc.estimators.base import OUTCOME
 from scalekc.estimators.causal import COVARIATES, TREATMENT, CausalEstimator, Estimand, Names
@@ -115,11 +114,9 @@ class DoseResponse(CausalEstimator):
             return Estimand(self.conditioned_, lambda point: [point, theirs(point)])
         chain, covariates = self.chain_, self.variables_[COVARIATES]
         if population is not None and covariates.names:
-            schema, session = Schema({COVARIATES: covariates.names}), self._session()
-            parts = open_source(population, schema.names, session.threads)
-            chain = shifted(
-                chain, self.extent_, prepare(parts, schema, session, {COVARIATES: covariates})
-            )
+            schema = Schema({COVARIATES: covariates.names})
+            others = self._table(population, schema, {COVARIATES: covariates})
+            chain = shifted(chain, self.extent_, others)
         return Estimand(chain, lambda point: [point])
 
     def curve(

@@ -77,10 +77,8 @@ class Grids:
         A ``central`` grid spans the middle three fifths of the rows, and not nine tenths.
         """
         variables = {role: self.variables[role] for role in roles}
-        whole = Variable(
-            tuple(codec for variable in variables.values() for codec in variable.codecs)
-        )
         if points is None:
+            whole = _joined(variables)
             grid = default_doses(
                 whole,
                 np.hstack([self.values[role] for role in roles]),
@@ -92,13 +90,7 @@ class Grids:
                 grid, np.cumsum([variable.width for variable in variables.values()])[:-1], axis=1
             )
             return Axis(name, dict(zip(roles, pieces, strict=True)), whole.decode(grid))
-        values = encode_points(points, variables, name)
-        frame = whole.decode(np.hstack(list(values.values())))
-        for label, raw in split_points(points, variables, name).items():
-            if np.ndim(raw) == 1:  # decoding would show 500 as 499.99999999999994
-                given = pd.Series(raw).infer_objects()
-                frame[label] = (given.astype(float) if frame[label].dtype == float else given).array
-        return Axis(name, values, frame)
+        return given_axis(name, variables, points)
 
     def observed(self, axis: Axis) -> pd.Series | None:
         """Return the share of the rows at each sampled value of an axis of one column."""
@@ -106,6 +98,23 @@ class Grids:
             return None
         (role,) = axis.values
         return pd.Series(self.weights, self.variables[role].decode(self.values[role]).iloc[:, 0])
+
+
+def _joined(variables: dict[str, Variable]) -> Variable:
+    return Variable(tuple(codec for variable in variables.values() for codec in variable.codecs))
+
+
+def given_axis(name: str, variables: dict[str, Variable], points: Any) -> Axis:
+    """Read the user's points."""
+    values = encode_points(points, variables, name)
+    frame = _joined(variables).decode(np.hstack(list(values.values())))
+    for label, raw in split_points(points, variables, name).items():
+        if np.ndim(raw) == 1:  # decoding would show 500 as 499.99999999999994
+            given = pd.Series(raw).infer_objects()
+            frame[label] = (given.astype(float) if frame[label].dtype == float else given).array
+    if len(frame) > MAX_POINTS:
+        raise InputError(f"A query may have {MAX_POINTS:,} points; this one has {len(frame):,}.")
+    return Axis(name, values, frame)
 
 
 def small_step(variable: Variable, along: str | None) -> tuple[Host, float, str]:

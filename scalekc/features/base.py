@@ -42,6 +42,10 @@ class Term(ABC):
         """Return the matrix of the squared kernel norm of a coefficient vector."""
         return engine.put(np.eye(self.size))
 
+    def leading(self, share: float) -> Host:
+        """Mark the features that a smaller budget would have kept."""
+        return np.ones(self.size, bool)
+
     def join(self, left: Host, right: Host) -> Host:
         """Combine the factors of disjoint roles."""
         return left * right

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -46,6 +47,10 @@ class FourierTerm(Term):
         """Return the matrix of the squared kernel norm of a coefficient vector."""
         return super().norm(engine) * (self.size // 2)
 
+    def leading(self, share: float) -> Host:
+        """Mark the features that a smaller budget would have kept."""
+        return np.tile(np.arange(self.size // 2) < share * self.size / 2, 2)
+
     def join(self, left: Host, right: Host) -> Host:
         """Add the angles."""
         return _unpack(_pack(left) * _pack(right))
@@ -76,6 +81,7 @@ class RandomFourier:
     """
 
     n_features: int | None = None
+    takes_linear_kernels: ClassVar[bool] = False
 
     @property
     def count(self) -> int | None:

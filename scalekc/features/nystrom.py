@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.linalg.lapack import dpstrf
@@ -17,6 +17,7 @@ from scalekc.kernels.factor import Component, Factor, Panel, constant_panel, ker
 _CANDIDATES_PER_CENTRE = 2
 _MOST_CANDIDATES = 4000
 _RANK_TOLERANCE = 1e-9
+_FEW_CENTRES = 20
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,10 @@ class NystromTerm(Term):
     def norm(self, engine: Engine = HOST) -> Array:
         """Return the kernel matrix of the centres."""
         return evaluate(self.panel(engine.put_values(self.centres)))
+
+    def leading(self, share: float) -> Host:
+        """Mark the features that a smaller budget would have kept."""
+        return np.arange(self.size) < max(share * self.size, _FEW_CENTRES)
 
     def select(self, rows: Any) -> Self:
         """Keep some of the centres."""
@@ -111,6 +116,7 @@ class Nystrom:
 
     n_centers: int | None = None
     centers: Any = None
+    takes_linear_kernels: ClassVar[bool] = True
 
     @property
     def count(self) -> Any:

@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 
 from scalekc.arrays import Host
-from scalekc.errors import OverlapWarning
+from scalekc.errors import IdentificationWarning, OverlapWarning
 from scalekc.inference.bands import critical_values
 from scalekc.inference.effect import Effect
 from scalekc.regression.chain import Support
+from scalekc.regression.influence import RESERVED
 
 FEWEST_ROWS = 8
 MOST_UNCOVERED = 0.25
@@ -29,6 +30,10 @@ class Answer:
         The error to expect of an estimate about which the data say nothing at all.
     unresolved
         Any error known to remain from too few features, as a share of ``ignorance``.
+    reserved
+        How many of the first buckets stand for errors other than sampling.
+    flaw
+        Why no point at all is supported, if that is so.
     """
 
     estimate: Host
@@ -37,6 +42,8 @@ class Answer:
     support: Support
     ignorance: float
     unresolved: Any = 0.0
+    reserved: int = RESERVED
+    flaw: str = ""
 
     def __sub__(self, other: Self) -> Self:
         return replace(
@@ -71,7 +78,9 @@ class Answer:
         self, axes: dict[str, pd.DataFrame], label: str, level: float, observed: Any = None
     ) -> Effect:
         """Add intervals, and warn of any point that the data cannot answer."""
-        pointwise, simultaneous = critical_values(self.influence, self.buckets, level)
+        pointwise, simultaneous = critical_values(
+            self.influence, self.buckets, self.reserved, level
+        )
         estimate, stderr = self.estimate, self.stderr
         arrays = {
             "estimate": estimate,
@@ -85,7 +94,10 @@ class Answer:
         }
         shaped = {name: array.reshape(*map(len, axes.values())) for name, array in arrays.items()}
         effect = Effect(**shaped, axes=axes, label=label, level=level, observed=observed)
-        if not effect.supported.all():
+        if self.flaw:
+            message = f"{self.flaw} Every point has supported=False and a wide interval."
+            warnings.warn(message, IdentificationWarning, stacklevel=4)
+        elif not effect.supported.all():
             _warn(effect)
         return effect
 

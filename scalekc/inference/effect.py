@@ -120,6 +120,9 @@ class Effect:
             taken |= set(renamed[-1])
         return renamed
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Host:
+        return np.array(self.estimate, dtype, copy=copy)
+
     def __repr__(self) -> str:
         frame = self.to_frame().drop(columns=["band_lower", "band_upper", "effective_rows"])
         if self.supported.all():

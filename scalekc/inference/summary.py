@@ -7,6 +7,7 @@ _NOTABLE_SHARE = 0.002
 _MOST_LISTED = 12
 _WHY_NO_MORE_CENTRES = {
     "choice": "as chosen",
+    "rows": "as many as the rows call for",
     "rank": "more would add nothing",
     "settled": "doubling them no longer moved the curve",
     "memory limit": "stopped by the memory limit while the curve was still moving",
@@ -38,6 +39,10 @@ def summarise(title: str, found: Mapping[str, Any]) -> str:
     widened = "\nWarning:  some confounding is unresolved, so intervals are widened" * bool(
         found["unresolved"]
     )
+    if "first_stage_f" in found:
+        verdict = "weak" if found["weak"] else "strong enough"
+        verdict += "; too few values to identify a curve" * (not found["shape_identified"])
+        widened += f"\nStrength: first-stage F = {found['first_stage_f']:,.1f}, which is {verdict}"
     return Text(
         f"{title}\n"
         f"Rows:     {found['rows']:,} used{dropped}\n"

@@ -1,8 +1,9 @@
 """An estimand as a chain of debiased regressions, each fitted to the one before."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from scalekc.arrays import Host
 from scalekc.data.block import Values
 from scalekc.regression.correction import Corrected
 from scalekc.regression.handover import Handover
-from scalekc.regression.influence import Estimate
+from scalekc.regression.influence import RESERVED, Estimate
 from scalekc.regression.overlap import Overlap
 
 Query = Sequence[Values | None]
@@ -48,6 +49,19 @@ class Chain:
     links: tuple[Corrected, ...] = ()
     handovers: tuple[Handover, ...] = ()
     overlaps: tuple[Overlap, ...] = ()
+
+    reserved: ClassVar[int] = RESERVED
+    flaw: ClassVar[str] = ""
+
+    @property
+    def buckets(self) -> int:
+        """The number of buckets that hold rows."""
+        return self.links[0].buckets
+
+    @property
+    def unresolved(self) -> float:
+        """The error from what handovers drop, and from a population's outlying share."""
+        return math.hypot(self.overlaps[-1].outside, *(step.lost for step in self.handovers))
 
     def head(self, depth: int) -> Self:
         """Return the first links."""

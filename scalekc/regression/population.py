@@ -47,10 +47,13 @@ class Extent:
         constant = np.zeros((len(next(iter(values.values()))), 1))
         return np.hstack([constant, *(factor.coordinates(values) for factor in self.factors)])
 
+    def distances(self, values: Values) -> Host:
+        """Return each row's distance from the region, in units of the reach."""
+        return KDTree(self.landmarks).query(self._coordinates(values))[0] / (self.reach + 1e-300)
+
     def outside(self, values: Values) -> float:
         """Return the share of rows that lie outside, beyond what chance would put there."""
-        distances = KDTree(self.landmarks).query(self._coordinates(values))[0]
-        return max(0.0, float(np.mean(distances > self.reach)) - _CHANCE_OUTSIDE) / (
+        return max(0.0, float(np.mean(self.distances(values) > 1)) - _CHANCE_OUTSIDE) / (
             1 - _CHANCE_OUTSIDE
         )
 

@@ -32,6 +32,8 @@ class Prior:
         The prior variance over the noise variance.
     parameters
         How many lengthscales and entries of linear maps were fitted and are in use.
+    noise
+        The variance of the search's residuals.
     """
 
     components: tuple[Component, ...]
@@ -39,6 +41,7 @@ class Prior:
     fine: tuple[Component, ...] = ()
     signal_to_noise: float = 1.0
     parameters: int = 0
+    noise: float = 1.0
 
     @property
     def factors(self) -> tuple[Factor, ...]:
@@ -82,7 +85,7 @@ class Prior:
         return shortest
 
 
-def freeze(model: Model, backed: Mapping[str, int], rows: float) -> Prior:
+def freeze(model: Model, backed: Mapping[str, int], rows: float, noise: float) -> Prior:
     """Freeze a search's result, leaving possible whatever its ``rows`` could not have detected.
 
     ``backed`` gives the width of each role that gets a linear term.
@@ -100,7 +103,7 @@ def freeze(model: Model, backed: Mapping[str, int], rows: float) -> Prior:
         for role, width in backed.items()
     )
     parameters = sum(factor.parameters for candidate in model for factor in candidate.learned)
-    return Prior(components, linear, (), total, parameters)
+    return Prior(components, linear, (), total, parameters, noise)
 
 
 def with_fine_components(prior: Prior, rows: float, missed: float) -> Prior:

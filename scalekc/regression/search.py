@@ -120,8 +120,10 @@ class Search:
                 model, evidence = rotated, rival
         count = self.information * rows
         if self.family.is_plain:
-            return freeze(model, {}, count)
-        prior = freeze(model, {r: self.variables[r].width for r in self.family.kernels}, count)
+            return freeze(model, {}, count, evidence.noise)
+        prior = freeze(
+            model, {r: self.variables[r].width for r in self.family.kernels}, count, evidence.noise
+        )
         residuals, block = evidence.residuals(model), self.pilot.block.head(rows)
         shared, error = neighbour_covariance(block, prior.main_factors, residuals, residuals)
         prior = with_fine_components(prior, count, float(np.mean(shared - 2 * error)))

@@ -23,27 +23,30 @@ class Design:
         Maps a NumPy generator and a row count to named arrays.
     roles : dict
         The role arguments of the estimator that the design is for.
-    grid : ndarray
-        The doses at which errors are measured.
+    grid : ndarray or dict of ndarray
+        The doses, or the rows, at which errors are measured.
     truth : callable
         The true curve, given the `points`.
     estimator : str
         The name of that estimator.
     second_grid : ndarray, optional
-        The second argument of its ``curve``, if that takes two.
+        The second argument of its query, if that takes two.
+    query : str
+        The name of the method that the `points` are for.
     """
 
     summary: str
     draw: Callable[[np.random.Generator, int], dict[str, Any]]
     roles: dict[str, Any]
-    grid: Host
+    grid: Any
     truth: Callable[..., Any]
     estimator: str = "DoseResponse"
     second_grid: Host | None = None
+    query: str = "curve"
 
     @property
-    def points(self) -> tuple[Host, ...]:
-        """The arguments of ``curve`` and of ``truth`` at which errors are measured."""
+    def points(self) -> tuple[Any, ...]:
+        """The arguments of the query and of ``truth`` at which errors are measured."""
         return (self.grid,) if self.second_grid is None else (self.grid, self.second_grid)
 
     def blocks(self, rows: int, seed: int = 0) -> Iterator[dict[str, Any]]:

@@ -96,7 +96,9 @@ class _System:
 
     def __init__(self, problem: Problem, small: Block, table: Table, dtype: str) -> None:
         self.problem, self.table, self.dtype = problem, table, dtype
-        equations = normal_equations(problem, Table.of(small, table.session), is_preconditioner=True)
+        equations = normal_equations(
+            problem, Table.of(small, table.session), is_preconditioner=True
+        )
         self.start, self.jitter = equations.coefficients, equations.jitter
         self.precondition, self.penalty_times = equations.solve, equations.penalty_times
 

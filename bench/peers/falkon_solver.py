@@ -4,7 +4,7 @@ import falkon
 import torch
 
 from bench.problem import PENALTY, Problem
-from bench.report import timed
+from bench.timing import timed
 
 
 def time_falkon(problem: Problem, repeats: int = 1, **settings: object) -> tuple[float, object]:

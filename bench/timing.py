@@ -1,11 +1,14 @@
-"""Timing and printing for the benchmarks."""
+"""Time, peak memory, local clusters and printing for the benchmarks."""
 
 import multiprocessing
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 
 def timed(action: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
@@ -31,18 +34,30 @@ def _measured(action: Callable[..., Any], *arguments: Any) -> tuple[float, float
     return seconds, int(next(line for line in lines if "VmHWM" in line).split()[1]) * 1024 / 1e9
 
 
-def row(values: Any) -> None:
-    """Print one line of a Markdown table."""
-    cells = [f"{value:.3g}" if isinstance(value, float) else str(value) for value in values]
-    print(f"| {' | '.join(cells)} |", flush=True)
+@contextmanager
+def local_client(workers: int) -> Iterator[Any]:
+    """Start worker processes of one core each, on loopback."""
+    from distributed import Client, LocalCluster
+
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        LocalCluster(n_workers=workers, env={"SLURM_CPUS_PER_TASK": "1"}, **options) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
 
 
-def table(rows: Any) -> None:
-    """Print dictionaries as a Markdown table, each as soon as it is ready."""
-    print()
-    for number, values in enumerate(rows):
-        if number == 0:
-            row(values)
-            row(["---"] * len(values))
-        row(values.values())
-    print()
+def _cell(value: Any) -> str:
+    if pd.isna(value):
+        return ""
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return str(value)
+    if isinstance(value, int) or 1000 <= abs(value) < 1e9:
+        return f"{value:,.0f}"
+    return f"{value:.3g}"
+
+
+def print_table(frame: pd.DataFrame) -> None:
+    """Print a Markdown table."""
+    lines = [frame.columns, ["---"] * frame.shape[1], *frame.astype(object).to_numpy()]
+    print("", *(f"| {' | '.join(map(_cell, line))} |" for line in lines), sep="\n", flush=True)

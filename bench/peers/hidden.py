@@ -1,0 +1,46 @@
+"""Baselines for the designs with instruments, proxies and logged transitions."""
+
+import numpy as np
+from sklearn.tree import DecisionTreeRegressor
+
+import scalekc as kc
+from scalekc.simulate import DESIGNS
+
+Data = dict[str, np.ndarray]
+LEAVES = 4000
+SWEEPS_PER_TREE, TREES = 150, 4
+
+
+def plain_regression(name: str, data: Data, seed: int) -> list[np.ndarray]:
+    """Adjust for the observed covariates, and ignore the hidden confounder."""
+    design = DESIGNS[name]
+    if design.query == "curve":
+        model = kc.DoseResponse("a", "y", design.roles.get("covariates")).fit(data)
+        return [model.curve(design.grid).estimate]
+    inputs, grid = (np.column_stack([t[key] for key in design.grid]) for t in (data, design.grid))
+    return [kc.KernelRidge().fit(inputs, data["y"]).predict(grid)]
+
+
+def fitted_q(name: str, data: Data, seed: int) -> list[np.ndarray]:
+    """Fitted Q evaluation with a regression tree, whose leaves are refitted between regrowths."""
+    design = DESIGNS[name]
+    policy, carried = design.roles["policy"], design.roles["discount"] * ~data["end"]
+    inputs = np.column_stack([data["state"], data["action"]])
+
+    def leaves_of(tree: DecisionTreeRegressor, states: np.ndarray) -> np.ndarray:
+        return np.column_stack(
+            [tree.apply(np.c_[states, np.full(len(states), a)]) for a in range(3)]
+        )
+
+    chances = policy({"state": data["next"]})
+    # Any uneven target splits the first tree finely enough for values to spread.
+    targets = data["reward"] + np.sin(inputs / (inputs.std(axis=0) + 1e-9)).sum(axis=1)
+    for _ in range(TREES):
+        tree = DecisionTreeRegressor(max_leaf_nodes=LEAVES, min_samples_leaf=5, random_state=0)
+        own = tree.fit(inputs[:200_000], targets[:200_000]).apply(inputs)
+        following, counts = leaves_of(tree, data["next"]), np.maximum(np.bincount(own), 1)
+        for _ in range(SWEEPS_PER_TREE):
+            values = np.bincount(own, targets) / counts
+            targets = data["reward"] + carried * np.einsum("ij,ij->i", chances, values[following])
+    starts = values[leaves_of(tree, design.grid["state"])]
+    return [np.sum(policy(design.grid) * starts, axis=1).mean(keepdims=True)]

@@ -1,0 +1,61 @@
+"""Every suite, by name."""
+
+from bench import accuracy
+from bench.peers import PEERS
+
+_AWKWARD = ["categories", "binary-outcome", "kink", "rotated", "skewed"]
+_CHAINED = ["treated", "abrevaya", "subgroups", "front-door", "mediation", "two-periods"]
+
+SUITES = {
+    "quick": accuracy.suite(
+        "each estimator and every installed peer, on few rows",
+        dict.fromkeys(
+            [
+                "nonlinear",
+                "colangelo-lee-binary",
+                "mediation",
+                "iv-sigmoid",
+                "proxy-demand",
+                "catch",
+            ],
+            {2000: 2, 20_000: 1},
+        ),
+        ["scalekc", *PEERS],
+        is_timed=True,
+    ),
+    "main": accuracy.suite(
+        "dose-response error and coverage on the development designs",
+        dict.fromkeys(["colangelo-lee", "nonlinear"], {10**3: 150, 10**4: 40, 10**6: 10}),
+        ["scalekc"],
+    ),
+    "awkward": accuracy.suite(
+        "the same on harder tables",
+        dict.fromkeys(_AWKWARD, {10**3: 100, 10**4: 25, 10**5: 5, 10**6: 5}),
+        ["scalekc"],
+    ),
+    "chained": accuracy.suite(
+        "the other observed-confounder estimands, beside the published recipe",
+        dict.fromkeys(_CHAINED, {10**3: 12, 10**4: 8, 10**6: 3}),
+        ["scalekc", "recipe"],
+    ),
+    "hidden": accuracy.suite(
+        "instruments and proxies, beside a regression that ignores the hidden confounder",
+        {
+            "iv-sigmoid": {10**3: 20, 10**4: 20, 10**6: 5},
+            "iv-linear": {10**3: 20, 10**4: 20},
+            "iv-sine": {10**3: 20},
+            "iv-conditional": {3000: 20},
+            "iv-demand": {10**4: 20},
+            "iv-demand-noisy": {10**5: 5},
+            "proxy-demand": {5000: 20, 50_000: 20},
+            "proxy-noisy": {3000: 20},
+        },
+        ["scalekc", "regression"],
+        by_median=True,
+    ),
+    "policies": accuracy.suite(
+        "policy evaluation, beside fitted Q evaluation",
+        {"catch": {10**5: 5}, "mountain-car": {10**6: 2}},
+        ["scalekc", "fitted-q"],
+    ),
+}

@@ -1,0 +1,105 @@
+"""The dose-response curve, when a confounder is hidden and an instrument is at hand.
+
+Y = h(A, X) + U, where E[U | Z, X] = 0. The curve is the mean of h(a, X).
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from scalekc.estimators.base import OUTCOME
+from scalekc.estimators.causal import COVARIATES, TREATMENT, Names
+from scalekc.estimators.two_stage import TwoStageEstimator
+from scalekc.inference.effect import Effect
+from scalekc.kernels.formulas import Linear
+from scalekc.regression.chain_fitting import Step
+from scalekc.regression.given import kernels_by_role
+from scalekc.regression.ridge import Fitter
+
+INSTRUMENTS = "instruments"
+_ENOUGH_VALUES = 5
+
+
+@dataclass(eq=False, repr=False)
+class InstrumentalResponse(TwoStageEstimator):
+    """The mean outcome under each dose, from instruments that move the dose and nothing else.
+
+    It assumes that, given the covariates, the instruments are unrelated to the hidden confounder
+    and reach the outcome only through the treatment, and that the confounder adds to the outcome.
+    It measures the instruments' strength. The options and attributes are those of `DoseResponse`.
+    With ``kernel=Linear()`` it is two-stage least squares.
+
+    Parameters
+    ----------
+    treatment, outcome : str or list of str
+        As for `DoseResponse`.
+    instruments : str or list of str
+        The instruments' columns: numbers, labels or both.
+    covariates : str or list of str, optional
+        Observed columns that the treatment does not affect.
+    """
+
+    treatment: Names
+    outcome: str
+    instruments: Names
+    covariates: Names | None = None
+
+    def _roles(self) -> dict[str, Names | None]:
+        return {
+            TREATMENT: self.treatment,
+            OUTCOME: self.outcome,
+            INSTRUMENTS: self.instruments,
+            COVARIATES: self.covariates,
+        }
+
+    def _steps(self) -> list[Step]:
+        return [Step([TREATMENT], [COVARIATES])]
+
+    def _sides(self) -> tuple[str, str]:
+        return TREATMENT, INSTRUMENTS
+
+    def _flaw(self, fitter: Fitter) -> str:
+        doses, own = (len(np.unique(fitter.pilot.block.values[r], axis=0)) for r in self._sides())
+        kernel = kernels_by_role(self.kernel, [TREATMENT, INSTRUMENTS, COVARIATES])[TREATMENT]
+        if own >= min(doses, _ENOUGH_VALUES) or isinstance(kernel, Linear):
+            return ""
+        return (
+            f"The instruments take only {own} values and the treatment takes more, so a nonlinear "
+            "curve is not identified. To assume a straight line, pass kernel=Linear() or "
+            "kernel={'treatment': Linear()}."
+        )
+
+    def curve(self, doses: Any = None, *, level: float = 0.95) -> Effect:
+        """Estimate the mean outcome at each dose. See `DoseResponse.curve`."""
+        return self._curve(self._among(), [self._axis("dose", TREATMENT, doses)], level)
+
+    def slope(self, doses: Any = None, *, along: str | None = None, level: float = 0.95) -> Effect:
+        """Estimate the curve's derivative. See `DoseResponse.slope`."""
+        return self._slope(self._among(), [self._axis("dose", TREATMENT, doses)], along, level)
+
+    def contrast(self, doses: Any = None, baseline: Any = None, *, level: float = 0.95) -> Effect:
+        """Estimate the change from a baseline dose. See `DoseResponse.contrast`."""
+        return self._contrast(
+            self._among(), [self._axis("dose", TREATMENT, doses)], baseline, level
+        )
+
+    def predict(self, data: Any, *, level: float = 0.95) -> Effect:
+        """Estimate h(a, x), the mean outcome under dose a among those with covariates x.
+
+        Parameters
+        ----------
+        data : table or array
+            Up to 50,000 rows with the treatment's columns and then the covariates'.
+        level : float, default 0.95
+            The confidence level.
+
+        Returns
+        -------
+        Effect
+            With one point for each row.
+        """
+        self._require_fitted()
+        axis = self._rows("row", [TREATMENT, COVARIATES], data)
+        answer = self._in_units(self.chain_, *self.chain_.at_rows(axis.values))
+        return answer.effect({axis.name: axis.frame}, f"mean {self._outcome.name}", level)

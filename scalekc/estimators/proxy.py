@@ -1,0 +1,150 @@
+"""The dose-response curve, when a confounder is hidden and two proxies of it are at hand.
+
+The bridge h solves E[Y − h(A, W, X) | A, Z, X] = 0. The curve is the mean of h(a, W, X), over the
+joint law of W and X.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from scalekc.data.columns import Columns
+from scalekc.data.dataset import Schema
+from scalekc.data.encoding import Variable
+from scalekc.estimators.base import OUTCOME
+from scalekc.estimators.causal import COVARIATES, TREATMENT, Names, require_choice
+from scalekc.estimators.policies import Policy, choices, policy_sources, split_choices
+from scalekc.estimators.two_stage import TwoStageEstimator
+from scalekc.features.base import FeatureMap
+from scalekc.inference.effect import Effect
+from scalekc.regression.chain_fitting import Step
+from scalekc.regression.ridge import Fitter
+from scalekc.regression.two_stage.dictionary import dose_features
+from scalekc.regression.two_stage.equation import own_row
+
+TREATMENT_PROXIES, OUTCOME_PROXIES = "treatment_proxies", "outcome_proxies"
+
+
+@dataclass(eq=False, repr=False)
+class ProxyResponse(TwoStageEstimator):
+    """The mean outcome under each dose, from two sets of proxies for a hidden confounder.
+
+    It assumes that the treatment proxies do not affect the outcome, that neither they nor the
+    treatment affect the outcome proxies, and that both sets vary with all of the confounder. It
+    measures how well one set predicts the other. The options and attributes are those of
+    `DoseResponse`.
+
+    Parameters
+    ----------
+    treatment, outcome : str or list of str
+        As for `DoseResponse`.
+    treatment_proxies : str or list of str
+        Signs of the confounder that may be related to the treatment.
+    outcome_proxies : str or list of str
+        Signs of the confounder that may be related to the outcome.
+    covariates : str or list of str, optional
+        Observed confounders.
+    method : {"two_stage", "moment"}
+        Two regressions (KPV), or the kernel-weighted moment restriction (PMMR).
+    """
+
+    treatment: Names
+    outcome: str
+    treatment_proxies: Names
+    outcome_proxies: Names
+    covariates: Names | None = None
+    method: str = "two_stage"
+
+    def _roles(self) -> dict[str, Names | None]:
+        require_choice("method", self.method, ("two_stage", "moment"))
+        return {
+            TREATMENT: self.treatment,
+            OUTCOME: self.outcome,
+            TREATMENT_PROXIES: self.treatment_proxies,
+            OUTCOME_PROXIES: self.outcome_proxies,
+            COVARIATES: self.covariates,
+        }
+
+    def _steps(self) -> list[Step]:
+        return [Step([TREATMENT], [OUTCOME_PROXIES, COVARIATES])]
+
+    def _sides(self) -> tuple[str, str]:
+        return OUTCOME_PROXIES, TREATMENT_PROXIES
+
+    def _weighting(self) -> str:
+        return "moment" if self.method == "moment" else super()._weighting()
+
+    def _dose_features(self, fitter: Fitter) -> FeatureMap:
+        return dose_features(fitter, TREATMENT)
+
+    def curve(self, doses: Any = None, *, received: Any = None, level: float = 0.95) -> Effect:
+        """Estimate the mean outcome at each dose. See `DoseResponse.curve`."""
+        return self._curve(self._among(received), [self._axis("dose", TREATMENT, doses)], level)
+
+    def slope(
+        self,
+        doses: Any = None,
+        *,
+        received: Any = None,
+        along: str | None = None,
+        level: float = 0.95,
+    ) -> Effect:
+        """Estimate the curve's derivative. See `DoseResponse.slope`."""
+        axes = [self._axis("dose", TREATMENT, doses)]
+        return self._slope(self._among(received), axes, along, level)
+
+    def contrast(
+        self, doses: Any = None, baseline: Any = None, *, received: Any = None, level: float = 0.95
+    ) -> Effect:
+        """Estimate the change from a baseline dose. See `DoseResponse.contrast`."""
+        axes = [self._axis("dose", TREATMENT, doses)]
+        return self._contrast(self._among(received), axes, baseline, level)
+
+    def policy_value(self, policy: Policy, data: Any, *, level: float = 0.95) -> Effect:
+        """Estimate the mean outcome had each row received the dose that a policy gives it.
+
+        Parameters
+        ----------
+        policy : callable or str
+            Maps a dictionary of arrays, with the columns of the treatment, the treatment proxies
+            and the covariates, to a dose for each row. Or the column that holds those doses.
+        data : table
+            The rows to average over. It may be anything that `fit` takes.
+        level : float, default 0.95
+            The confidence level.
+
+        Returns
+        -------
+        Effect
+            With one point.
+        """
+        self._require_fitted()
+        variables = self.variables_
+        inputs = {role: variables[role] for role in self._steps()[0].roles}
+        seen = [n for r in (TREATMENT, TREATMENT_PROXIES, COVARIATES) for n in variables[r].names]
+        background = [n for r in (OUTCOME_PROXIES, COVARIATES) for n in variables[r].names]
+        sources = [*policy_sources(policy, seen), *background]
+        roles = {role: variable.names for role, variable in inputs.items()}
+        schema = Schema(roles, derivation=_Dosed(policy, seen, variables[TREATMENT], sources))
+        found = self.chain_.over(self._table(data, schema, inputs), own_row, is_sample=True)
+        axes = {"policy": pd.DataFrame({"policy": ["value"]})}
+        return self._in_units(self.chain_, *found).effect(axes, f"mean {self._outcome.name}", level)
+
+
+@dataclass(frozen=True)
+class _Dosed:
+    """Replaces the treatment by the policy's doses."""
+
+    policy: Policy
+    seen: list[str]
+    treatment: Variable
+    sources: list[str]
+
+    def __call__(self, columns: Columns) -> Columns:
+        chosen = choices(self.policy, columns, {name: name for name in self.seen})
+        widths = [len(codec.labels) for codec in self.treatment.codecs]
+        return split_choices(chosen, self.treatment.names, widths)
+
+    def recoded(self, variables: dict[str, Variable]) -> dict[str, Variable]:
+        return {}

@@ -1,0 +1,1 @@
+"""Two-stage regression: the function whose residuals no instrument can predict."""

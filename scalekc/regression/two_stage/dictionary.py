@@ -1,0 +1,189 @@
+"""The kernels among which the instruments' moments then choose.
+
+A plain regression shows which columns matter and at what scale, but its shape is confounded. So
+its kernels are offered beside generic ones, and none of their variances is taken on trust.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from scalekc.data.block import Values
+from scalekc.features.base import FeatureMap, Term, only
+from scalekc.features.columns import ColumnTerm
+from scalekc.features.nystrom import NystromTerm, choose_centres
+from scalekc.kernels.factor import Component, Factor
+from scalekc.kernels.formulas import Gaussian, Linear
+from scalekc.kernels.metric import Metric
+from scalekc.regression.prior import Prior
+from scalekc.regression.ridge import Fitter, Task
+from scalekc.regression.two_stage.equation import ACTION, STATE
+from scalekc.regression.two_stage.moments import Terms
+from scalekc.solvers.choice import most_features, require_memory
+
+# Inverse lengthscales, in deviations of the data, each with its variance.
+_GENERIC = ((0.4, 1.0), (1.0, 0.3), (2.5, 0.03))
+_GENERIC_INSTRUMENTS = ((1.0, 0.03), (3.0, 0.003))
+_GENERIC_STATES = ((1.0, 1.0), (3.0, 0.1), (8.0, 0.01))
+_SLOPE_VARIANCE = 0.1
+_FEWEST_FEATURES, _MOST_FEATURES = 150, 600
+_DOSE_FEATURES = 40
+_CANDIDATES = 8000
+
+
+def constant(variance: float = 100.0) -> Term:
+    """Return the feature that is one everywhere."""
+    return NystromTerm((), {"": np.zeros((1, 1))}, variance)
+
+
+def feature_count(fitter: Fitter, task: Task) -> int:
+    """Return the features of each stage."""
+    memory, count = fitter.session.memory, task.features.count
+    if count is None:
+        wanted = np.clip(5 * fitter.dataset.table.rows**0.5, _FEWEST_FEATURES, _MOST_FEATURES)
+        affordable = most_features(memory) // 2 - fitter.dataset.width
+        count = max(min(int(wanted), affordable), _FEWEST_FEATURES)
+    require_memory(2 * count, memory)
+    return count
+
+
+def _isotropic(fitter: Fitter, role: str, scale: float, kernel: Gaussian | Linear) -> Factor:
+    variable = fitter.dataset.variables[role]
+    scale /= len(set(variable.sources)) ** 0.5
+    return Factor(role, kernel, Metric.isotropic(variable.width, scale, fitter.pilot.warps[role]))
+
+
+def generic(
+    fitter: Fitter, roles: Iterable[str], scales: Sequence[tuple[float, float]] = _GENERIC
+) -> list[Component]:
+    """Return kernels of several widths that treat a role's columns alike."""
+    return [
+        Component(tuple(_isotropic(fitter, role, scale, Gaussian()) for role in roles), variance)
+        for scale, variance in scales
+    ]
+
+
+def _absolute(prior: Prior) -> list[Component]:
+    """Return the learned kernels, with variances in the target's units."""
+    unit = prior.signal_to_noise * prior.noise
+    return [replace(c, variance=c.variance * unit) for c in prior.components + prior.fine]
+
+
+def _restricted(components: Iterable[Component], roles: Collection[str]) -> list[Component]:
+    """Keep only some roles' factors."""
+    kept = (replace(c, factors=tuple(f for f in c.factors if f.role in roles)) for c in components)
+    return [component for component in kept if component.factors]
+
+
+def _is_within(part: Component | Term, roles: Collection[str]) -> bool:
+    own = part.roles if isinstance(part, Term) else {factor.role for factor in part.factors}
+    return own <= set(roles)
+
+
+def build(
+    fitter: Fitter, task: Task, components: Sequence[Component], count: int, noise: float
+) -> tuple[Term, ...]:
+    """Turn kernels into about ``count`` features of the kind that the task asks for."""
+    if not components:
+        return ()
+    if task.centres is not None:
+        return tuple(NystromTerm.at(component, task.centres) for component in components)
+    roles = {factor.role for component in components for factor in component.factors}
+    rows = _distinct(only(fitter.pilot.block.values, roles))
+    negligible = 0.003 * noise / fitter.dataset.table.rows
+    return task.features.terms(components, rows, count, negligible, fitter.session.seed)
+
+
+def _distinct(values: Values) -> Values:
+    """Drop repeated rows, so that rare combinations of discrete values can be centres too."""
+    is_new = ~pd.DataFrame(np.hstack(list(values.values()))).duplicated().to_numpy()
+    return {role: matrix[is_new][:_CANDIDATES] for role, matrix in values.items()}
+
+
+def linear(fitter: Fitter, roles: Iterable[str], variance: float = 1.0) -> tuple[Term, ...]:
+    """Return a linear effect of each role's columns."""
+    widths = {role: fitter.dataset.variables[role].width for role in roles}
+    return tuple(ColumnTerm(role, width, variance / width) for role, width in widths.items())
+
+
+def learned_terms(fitter: Fitter, tasks: Sequence[Task], priors: Sequence[Prior]) -> Terms:
+    """Offer many kernels, given the outcome's regression and the first stage."""
+    (outcome, first), noise = tasks, priors[0].noise
+    inputs, sources = list(outcome.family.kernels), list(first.family.kernels)
+    exogenous = [role for role in inputs if role in sources]
+    endogenous = [role for role in inputs if role not in sources]
+    excluded = [role for role in sources if role not in inputs]
+    of_outcome, of_first = map(_absolute, priors)
+    count = feature_count(fitter, outcome)
+
+    candidates = of_outcome + [c for r in exogenous for c in generic(fitter, [r], _GENERIC[1:2])]
+    candidates += generic(fitter, endogenous)
+    if outcome.features.takes_linear_kernels:
+        slopes = tuple(_isotropic(fitter, role, 1.0, Linear()) for role in endogenous)
+        for own in _restricted(of_outcome[: len(priors[0].components)], exogenous):
+            candidates.append(Component(own.factors + slopes, min(own.variance, _SLOPE_VARIANCE)))
+    # A function of exogenous roles that served only as an instrument would be an invalid one.
+    candidates += _restricted(of_first, exogenous)
+    terms = build(fitter, outcome, candidates, count, noise)
+
+    instruments = [c for c in of_first if not _is_within(c, exogenous)]
+    instruments += generic(fitter, excluded, _GENERIC_INSTRUMENTS)
+    return Terms(
+        own=(*(t for t in terms if not _is_within(t, exogenous)), *linear(fitter, endogenous)),
+        shared=(
+            *(t for t in terms if _is_within(t, exogenous)),
+            *linear(fitter, exogenous),
+            constant(),
+        ),
+        excluded=build(fitter, first, instruments, count, priors[1].noise)
+        + linear(fitter, excluded),
+    )
+
+
+def given_terms(fitter: Fitter, tasks: Sequence[Task], priors: Sequence[Prior]) -> Terms:
+    """Give each stage its one product kernel."""
+    count, components = feature_count(fitter, tasks[0]), [p.components[:1] for p in priors]
+    own, excluded = (
+        build(fitter, task, [replace(component, variance=1.0)], count, 0.0)
+        for task, (component,) in zip(tasks, components, strict=True)
+    )
+    exogenous = _restricted(components[1], tasks[0].family.kernels)
+    controls = (*build(fitter, tasks[1], exogenous, count, 0.0), constant())
+    return Terms(own, (), excluded, controls)
+
+
+def linear_terms(fitter: Fitter, tasks: Sequence[Task]) -> Terms:
+    """Return the columns of two-stage least squares."""
+    inputs, sources = (task.family.kernels for task in tasks)
+    return Terms(
+        linear(fitter, [role for role in inputs if role not in sources]),
+        (*linear(fitter, [role for role in inputs if role in sources]), constant()),
+        linear(fitter, [role for role in sources if role not in inputs]),
+    )
+
+
+def dose_features(fitter: Fitter, role: str) -> FeatureMap:
+    """Return a few features in which any smooth function of a role is linear."""
+    count = _DOSE_FEATURES + fitter.dataset.variables[role].width
+    rows = _distinct(only(fitter.pilot.block.values, [role]))
+    terms = choose_centres(generic(fitter, [role]), rows, count, 0.01 / fitter.dataset.table.rows)
+    return FeatureMap((*terms, *linear(fitter, [role]), constant()))
+
+
+def value_terms(fitter: Fitter, task: Task, prior: Prior | None, count: int) -> Terms:
+    """Offer kernels for Q, with any that were learned from a rough one. It is its own instrument."""
+    if prior is not None and task.family.is_plain:
+        terms = build(fitter, task, [replace(prior.components[0], variance=1.0)], count, 0.0)
+        return Terms(terms, (), terms)
+    on_action = (_isotropic(fitter, ACTION, 1.0, Gaussian()),)
+    on_state = generic(fitter, [STATE], _GENERIC_STATES) if STATE in task.family.kernels else []
+    candidates = [Component(c.factors + on_action, c.variance) for c in on_state]
+    candidates += _absolute(prior) if prior else [Component(on_action)]
+    terms = (
+        *build(fitter, task, candidates, count, 1e-3),
+        *linear(fitter, task.family.kernels),
+        constant(),
+    )
+    return Terms(terms, (), terms)

@@ -1,0 +1,171 @@
+"""Tune and solve both stages, from their moments alone.
+
+The instruments' moments involve h alone. What the instruments leave involves h plus the
+confounding, and both get a sum of kernels whose variances are learned. A shape that only the
+plain regression shows is therefore shared between the two, and stays in doubt.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from scalekc.arrays import Host
+from scalekc.features.base import FeatureMap
+from scalekc.regression.two_stage.moments import Moments, per_feature
+from scalekc.regression.two_stage.posterior import Posterior
+from scalekc.regression.two_stage.projection import Projection
+from scalekc.solvers.normal import factorise
+
+_UNDERSMOOTHING = 8.0
+_SHARED_EMPHASIS = 100.0
+_CONFOUNDING_GUESS = 0.3
+_NEGLIGIBLE_WEIGHT = 0.01
+_MOST_OVERWEIGHT = 1e4
+_COARSE_SHARE = 0.7
+_ROUNDS = 2
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How the stages are solved.
+
+    Attributes
+    ----------
+    count
+        The number of independent rows.
+    first_noise
+        The first stage's noise variance, in the units of its kernels' variances.
+    weighting
+        ``"two_stage"`` weights each moment by the share that the first stage keeps. ``"plug_in"``
+        regresses on the first stage's predictions, and ``"moment"`` uses the instruments' kernel.
+    penalty
+        The penalty of both stages, which leaves nothing to tune.
+    models_confounding
+        Whether to use what the instruments leave, too.
+    """
+
+    count: float
+    first_noise: float
+    weighting: str = "two_stage"
+    penalty: float | None = None
+    models_confounding: bool = False
+
+    @property
+    def first_penalty(self) -> float:
+        """The penalty of the first stage."""
+        return self.penalty or self.first_noise / (self.count * _UNDERSMOOTHING)
+
+
+@dataclass(frozen=True)
+class Stages:
+    """The estimate of h, on whitened features.
+
+    Attributes
+    ----------
+    gain
+        The linear map from the moments of the instruments' whitened features to the estimate.
+    doubts
+        Rows whose squares add up to the errors other than the sampling of those moments.
+    penalty
+        The penalty that the learned variances amount to.
+    """
+
+    coefficients: Host
+    gain: Host
+    doubts: Host
+    noise: float
+    penalty: float
+
+
+def _regression_noise(moments: Moments, count: float) -> float:
+    """Return the noise variance of the plain regression on h's features."""
+    at, variances = moments.structural, per_feature(moments.terms.structural)
+    noise = moments.noise(np.zeros(len(variances)))
+    for _ in range(3):
+        factor, _ = factorise(moments.gram[at, at] + np.diag(noise / (count * variances)))
+        noise = moments.noise(factor.solve(moments.gram[at, moments.target]))
+    return noise
+
+
+class _Model:
+    """The equations for h and then, if it is modelled, for the confounding."""
+
+    def __init__(self, moments: Moments, settings: Settings) -> None:
+        terms, count = moments.terms, settings.count
+        features, self.count = terms.structural, count
+        self.least_noise, variances = _regression_noise(moments, count), per_feature(features)
+        emphasis = per_feature(terms.instruments)
+        emphasis[: FeatureMap(terms.shared).size] *= _SHARED_EMPHASIS
+        least = 0.0 if settings.penalty else _NEGLIGIBLE_WEIGHT
+        self.projection = Projection.of(moments, emphasis, settings.first_penalty, least)
+        self.leftover, confounded = (np.zeros((0, features.size)), np.zeros(0)), terms.own[:0]
+        if settings.models_confounding:
+            self.projection = self.projection.without_noise(
+                moments, variances, self.least_noise, count
+            )
+            self.leftover = self.projection.leftover(moments, variances, count / self.least_noise)
+            confounded = terms.own
+        both = features + FeatureMap(confounded)
+        self.groups = per_feature(both, np.arange(len(both.terms))).astype(int)
+        self.ceilings = np.array([term.variance for term in both.terms])
+        self.guesses = self.ceilings.copy()
+        self.guesses[len(features.terms) :] *= _CONFOUNDING_GUESS
+
+    def posterior(self, noise: float) -> Posterior:
+        (design, target), own = self.leftover, self.projection
+        first, second = (np.sqrt(self.count / variance) for variance in (noise, self.least_noise))
+        extra = len(self.groups) - design.shape[1]
+        stacked = [
+            first * np.pad(own.design, ((0, 0), (0, extra))),
+            second * np.hstack([design, design[:, :extra]]),
+        ]
+        return Posterior(
+            np.vstack(stacked), np.r_[first * own.target, second * target], self.groups
+        )
+
+
+def _reweighted(projection: Projection, settings: Settings) -> Projection:
+    if settings.weighting == "plug_in":
+        return projection.for_plug_in()
+    if settings.weighting == "two_stage":
+        return projection
+    shortfall = 1 - projection.weights
+    if settings.penalty:
+        return projection.mixed(np.diag(np.sqrt(settings.penalty / np.maximum(shortfall, 1e-16))))
+    return projection.mixed(np.diag(np.maximum(shortfall, 1 / _MOST_OVERWEIGHT) ** -0.5))
+
+
+def solve_stages(moments: Moments, settings: Settings) -> Stages:
+    """Solve, having tuned whatever was not given."""
+    model, features = _Model(moments, settings), moments.terms.structural
+    size, count, noise = features.size, settings.count, model.least_noise
+    if settings.penalty:
+        variances = wider = model.guesses * noise / (count * settings.penalty)
+    else:
+        variances = model.guesses
+        for _ in range(_ROUNDS):
+            posterior = model.posterior(noise)
+            variances = posterior.likeliest(model.guesses, variances)
+            noise = moments.noise(posterior.gain(variances)[:size] @ posterior.target)
+        wider = model.posterior(noise).plausible(variances, model.ceilings)
+
+    projection = model.projection = _reweighted(model.projection, settings)
+    posterior = model.posterior(noise)
+    gain, moment_count = posterior.gain(variances)[:size], len(projection.target)
+    coefficients = gain @ posterior.target
+    unseen = np.eye(size, len(model.groups)) - gain @ posterior.design
+    doubts = [(unseen * np.sqrt(wider[model.groups])).T, gain[:, moment_count:].T]
+    if not settings.penalty:
+        # The change from having had fewer features stands for what more would still change.
+        kept = np.concatenate([term.leading(_COARSE_SHARE) for term in features.terms])
+        coarse = Posterior(
+            posterior.design * np.resize(kept, len(model.groups)), posterior.target, model.groups
+        )
+        doubts.append((coefficients - coarse.gain(variances)[:size] @ coarse.target)[None, :])
+    return Stages(
+        coefficients,
+        np.sqrt(count / noise) * gain[:, :moment_count] @ projection.combinations.T,
+        np.linalg.qr(np.vstack(doubts), mode="r"),
+        moments.noise(coefficients),
+        noise / (count * variances[: len(features.terms)].max()),
+    )
