@@ -51,6 +51,7 @@ def as_column(name: str, raw: Any) -> Column:
     if kind in {"timedelta64", "timedelta"}:
         return pd.to_timedelta(series).dt.total_seconds().to_numpy()[:, None]
     if kind in _NUMERIC_KINDS:
+        series = series.infer_objects()
         plain = isinstance(series.dtype, np.dtype) and series.dtype.kind in "iuf"
         return (series.to_numpy() if plain else series.to_numpy(float, na_value=np.nan))[:, None]
     if kind == "categorical":

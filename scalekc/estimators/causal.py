@@ -253,11 +253,13 @@ class CausalEstimator(Estimator, ABC):
 
 
 def require_choice(option: str, value: str, choices: tuple[str, ...]) -> None:
+    """Refuse a value that is not one of the choices."""
     if value not in choices:
         raise InputError(f"{option} must be one of {choices}, not {value!r}.")
 
 
 def check_roles(given: Mapping[str, Any]) -> dict[str, list[str]]:
+    """Return each role's names as a list, refusing an empty role or a name used twice."""
     roles: dict[str, list[str]] = {}
     for role, entry in given.items():
         names: Any = [] if entry is None else entry

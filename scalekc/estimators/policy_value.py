@@ -108,7 +108,7 @@ class PolicyValue(CausalEstimator):
         if self.discount == 1 and self.terminal is None:
             raise InputError("With discount=1, episodes must end. Name the terminal column.")
         names = (roles[role] for role in (STATE, NEXT_STATE, ACTION, OUTCOME))
-        derivation = Transitions(self.policy, *names, self.terminal)  # type: ignore[call-arg]
+        derivation = Transitions(self.policy, *names, self.terminal)
         return Schema(
             roles | {POLICY: [CHOICES], TERMINAL: [ENDS]}, [OUTCOME], derivation=derivation
         )
@@ -145,7 +145,9 @@ class PolicyValue(CausalEstimator):
         backup = replace(task, target=partial(_backup, rough))
         dosing = dosing_task(fitter, task, ACTION)
         prior, *others = fitter.tune(backup, *dosing)
-        solved = solve(fitter, prior, dictionary.feature_count(fitter, task))
+        # Errors in Q add up over the steps, so it gets more features where the rows allow time.
+        most = dictionary.MOST_FEATURES * np.clip(1e6 / fitter.dataset.table.rows, 1, 8) ** 0.25
+        solved = solve(fitter, prior, dictionary.feature_count(fitter, task, most))
         structural = solved.structural(
             propensity(fitter, ACTION, dosing, others),
             prior.factors,

@@ -138,9 +138,10 @@ class Transitions:
 
 
 def _checked(chosen: Column, action_columns: int) -> Column:
-    if not is_category(chosen) and action_columns == 1 < chosen.shape[1]:
-        if (chosen < 0).any() or (np.abs(chosen.sum(axis=1) - 1) > 1e-4).any():
-            raise InputError("The policy's chances must not be negative, and must add up to one.")
+    if is_category(chosen) or not action_columns == 1 < chosen.shape[1]:
+        return chosen
+    if (chosen < 0).any() or (np.abs(chosen.sum(axis=1) - 1) > 1e-4).any():
+        raise InputError("The policy's chances must not be negative, and must add up to one.")
     return chosen
 
 

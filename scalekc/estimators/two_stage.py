@@ -71,12 +71,11 @@ class TwoStageEstimator(CausalEstimator):
             self._weighting(),
             self.penalty,
         )
-        is_learned = not (outcome.family.is_plain or first.family.is_plain)
         kernels = [kernel for task in tasks for kernel in task.family.kernels.values()]
         if all(isinstance(kernel, Linear) for kernel in kernels):
             terms = dictionary.linear_terms(fitter, tasks)
             settings = replace(settings, penalty=self.penalty or _VANISHING_PENALTY)
-        elif is_learned:
+        elif not (outcome.family.is_plain and first.family.is_plain):
             terms = dictionary.learned_terms(fitter, tasks, priors[:2])
             is_tuned = self.penalty is None and settings.weighting == "two_stage"
             settings = replace(settings, first_noise=priors[1].noise, models_confounding=is_tuned)
@@ -96,7 +95,7 @@ class TwoStageEstimator(CausalEstimator):
             priors[0].factors,
             self._dose_features(fitter),
             strength.inflation,
-            is_cautious=is_learned,
+            is_cautious=not outcome.family.is_plain,
             flaw=flaw,
         )
         return (

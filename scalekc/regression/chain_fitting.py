@@ -72,14 +72,16 @@ class Step:
 class _Link:
     """Fits one step, with the kernels that it learned the first time."""
 
-    def __init__(self, fitter: Fitter, step: Step, task: Task, debias: bool) -> None:
+    def __init__(
+        self, fitter: Fitter, step: Step, task: Task, debias: bool, undersmooths: bool = True
+    ) -> None:
         self.fitter, self.step, self.task, self.debias = fitter, step, task, debias
         self.background = [role for role in step.background if role in task.family.kernels]
         self.focus = Focus.of(fitter, [*step.treatments, *step.given])
         dosing = treatment_task(Focus.of(fitter, step.treatments), [*step.given, *self.background])
         self.dosing = [dosing] if self.background else []
         self.priors: list[Prior] = []
-        self.options = Options(fitter.buckets, debias, step.averages_treatments)
+        self.options = Options(fitter.buckets, debias, step.averages_treatments, undersmooths)
 
     def extend(self, chain: Chain, count: int, propensity: Propensity | None = None) -> Chain:
         """Fit with about ``count`` features, to the outcome or else to the chain's last link."""
@@ -94,10 +96,11 @@ class _Link:
             fitter.sample_table(count) if earlier and self.debias and not self.background else None
         )
         tolerance = _CORRECTED_TOLERANCE if self.debias else _PLAIN_TOLERANCE
+        undersmoothing = _UNDERSMOOTHING if self.options.undersmooths else 1.0
         fitter.sample(count + fitter.dataset.width)  # both jobs draw on it
         self.first, self.propensity = fitter.together(
             partial(
-                fitter.fit, self.task, self.priors[0], count, _UNDERSMOOTHING, sample, tolerance
+                fitter.fit, self.task, self.priors[0], count, undersmoothing, sample, tolerance
             ),
             lambda: propensity or self._propensity(min(count, _MOST_INDEX_FEATURES)),
         )
@@ -140,10 +143,12 @@ class ChainFitter:
     ) -> None:
         self._fitter, self._task_of, self._debias, self._probe = fitter, task_of, debias, probe
         self._links: list[_Link] = []
+        # Over a surface of subgroups, undersmoothing would cost too much variance.
+        undersmooths = not steps[0].given
         for step in steps:
             # After a step with no background, nothing is left for later ones to average.
             if not self._links or self._links[-1].background:
-                self._links.append(_Link(fitter, step, task_of(step), debias))
+                self._links.append(_Link(fitter, step, task_of(step), debias, undersmooths))
         chain, growth = grow(fitter, self._links[0].task, self._climb)
         unresolved = max(growth.unresolved, *(link.leftover() for link in self._links))
         self.chain, self.growth = self._with_overlaps(chain), replace(growth, unresolved=unresolved)

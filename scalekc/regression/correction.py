@@ -17,10 +17,10 @@ from scalekc.engines.engine import Engine
 from scalekc.features.base import FeatureMap, only
 from scalekc.regression.correction_features import (
     correction_features,
-    with_rough_variance,
+    rough_variances,
 )
 from scalekc.regression.focus import FOCUS
-from scalekc.regression.influence import Buckets, Estimate, centred, factor_sums
+from scalekc.regression.influence import RESERVED, Buckets, Estimate, centred, factor_sums
 from scalekc.regression.propensity import INDEX, Propensity
 from scalekc.regression.ridge import Fitter, Regression, Task
 from scalekc.regression.sampled import Sampled
@@ -40,6 +40,8 @@ class Options:
         If false, the correction is measured, for the overlap checks, but not applied.
     averages_focus
         Whether the mean of the focus's factor is needed too.
+    undersmooths
+        If false, the fit is the likeliest, and what undersmoothing would change counts as error.
     distrust
         A multiple of the usual prior variance of the correction.
     """
@@ -47,6 +49,7 @@ class Options:
     buckets: Buckets
     debias: bool
     averages_focus: bool
+    undersmooths: bool
     distrust: float = 1.0
 
 
@@ -121,7 +124,10 @@ class Corrected:
         moment = scores.sum(axis=0).T + gram @ guess
 
         bandwidth = max(first.prior.bandwidth(role, count) for role in propensity.focus.warps)
-        second = with_rough_variance(second, gram, moment, found["noise"].sum(), count, bandwidth)
+        likeliest, rougher = rough_variances(
+            second, gram, moment, found["noise"].sum(), count, bandwidth
+        )
+        second = rougher if options.undersmooths else likeliest
         ridge = second.norm() / count
         factor, _ = factorise(gram + ridge)
         inverse, change = factor.inverse(), factor.solve(moment).T
@@ -138,6 +144,10 @@ class Corrected:
         # The bias left is a product of the two regressions' errors, each near √fitted of its noise.
         slopes = sampled.confounded_slopes(ridge)[:, None] * found["noise"][:, None] ** 0.5
         on_second[: len(slopes)] = _ERROR_CORRELATION * fitted * slopes * debias
+        if debias and not options.undersmooths:
+            on_second[RESERVED - 1] = (
+                factorise(gram + rougher.norm() / count)[0].solve(moment).T - change
+            )
         influence = inflation * np.concatenate([on_first, on_second], axis=-1)
         return cls(
             features=first.features + second,

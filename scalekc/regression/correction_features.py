@@ -73,17 +73,17 @@ def without_rough_term(features: FeatureMap) -> FeatureMap:
     return FeatureMap(features.terms[:-1]) if has_rough else features
 
 
-def with_rough_variance(
+def rough_variances(
     features: FeatureMap, gram: Host, moment: Host, noise: float, count: float, bandwidth: float
-) -> FeatureMap:
-    """Undersmooth the rough term, so that its bias stays below its standard error.
+) -> tuple[FeatureMap, FeatureMap]:
+    """Return the features with the rough term's likeliest variance, and with it undersmoothed.
 
-    It gets more variance than the residuals' likelihood asks for, and at least enough to resolve
-    finer detail than the outcome regression's ``bandwidth``.
+    To keep its bias below its standard error, it then gets more variance, and at least enough to
+    resolve finer detail than the outcome regression's ``bandwidth``.
     """
     *others, rough = features.terms
     if not isinstance(rough, NystromTerm):
-        return features
+        return features, features
     norm = features.norm() / count
 
     def loss(variance: float) -> float:
@@ -96,5 +96,9 @@ def with_rough_variance(
     likeliest = min(np.logspace(-1, 7, 17) / count, key=loss)
     # A Matérn-3/2 term of unit lengthscale resolves frequencies up to (6 · variance · rows)^¼.
     floor = (_EXTRA_BANDWIDTH * bandwidth) ** 4 / (6 * count)
-    variance = max(_ROUGH_UNDERSMOOTHING * likeliest, floor)
-    return FeatureMap((*others, replace(rough, variance=variance)))
+    return (
+        FeatureMap((*others, replace(rough, variance=likeliest))),
+        FeatureMap(
+            (*others, replace(rough, variance=max(_ROUGH_UNDERSMOOTHING * likeliest, floor)))
+        ),
+    )

@@ -16,7 +16,7 @@ from scalekc.data.hashing import Purpose, uniform
 from scalekc.engines.engine import Engine
 from scalekc.features.base import FeatureMap
 
-RESERVED = 4
+RESERVED = 5
 """The first buckets hold no rows. Their influence stands for errors other than sampling."""
 
 _BUCKETS, _BUCKETS_IN_MEMORY = 512, 1024

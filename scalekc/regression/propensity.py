@@ -19,6 +19,7 @@ from scalekc.regression.search import Family
 INDEX = "index"
 
 _SMALLEST_SPREAD = 0.1
+_MOST_INDICES = RESERVED - 1  # each has a bucket for its bias, and smoothing has the last
 
 
 def treatment_task(treatments: Focus, inputs: Sequence[str]) -> Task:
@@ -60,7 +61,7 @@ class Propensity:
         unit = np.where(is_level, np.clip(1.5 * variation, 0.15, None), spread)
         scaled = (predicted - block.weights @ predicted) / unit
         energy, directions = np.linalg.eigh(scaled.T @ (scaled * block.weights[:, None]))
-        kept = directions[:, energy >= 1e-6 * energy[-1]][:, -RESERVED:]
+        kept = directions[:, energy >= 1e-6 * energy[-1]][:, -_MOST_INDICES:]
         solution = replace(regression.solution, coefficients=regression.coefficients / unit @ kept)
         return cls(
             focus,

@@ -28,7 +28,7 @@ _GENERIC = ((0.4, 1.0), (1.0, 0.3), (2.5, 0.03))
 _GENERIC_INSTRUMENTS = ((1.0, 0.03), (3.0, 0.003))
 _GENERIC_STATES = ((1.0, 1.0), (3.0, 0.1), (8.0, 0.01))
 _SLOPE_VARIANCE = 0.1
-_FEWEST_FEATURES, _MOST_FEATURES = 150, 600
+_FEWEST_FEATURES, MOST_FEATURES = 150, 600
 _DOSE_FEATURES = 40
 _CANDIDATES = 8000
 
@@ -38,11 +38,11 @@ def constant(variance: float = 100.0) -> Term:
     return NystromTerm((), {"": np.zeros((1, 1))}, variance)
 
 
-def feature_count(fitter: Fitter, task: Task) -> int:
+def feature_count(fitter: Fitter, task: Task, most: float = MOST_FEATURES) -> int:
     """Return the features of each stage."""
     memory, count = fitter.session.memory, task.features.count
     if count is None:
-        wanted = np.clip(5 * fitter.dataset.table.rows**0.5, _FEWEST_FEATURES, _MOST_FEATURES)
+        wanted = np.clip(5 * fitter.dataset.table.rows**0.5, _FEWEST_FEATURES, most)
         affordable = most_features(memory) // 2 - fitter.dataset.width
         count = max(min(int(wanted), affordable), _FEWEST_FEATURES)
     require_memory(2 * count, memory)
@@ -108,6 +108,16 @@ def linear(fitter: Fitter, roles: Iterable[str], variance: float = 1.0) -> tuple
     return tuple(ColumnTerm(role, width, variance / width) for role, width in widths.items())
 
 
+def _slopes(fitter: Fitter, learned: list[Component], roles: list[str]) -> list[Component]:
+    """Return kernels for an effect that is linear in some roles, and varies with the others."""
+    lines = tuple(_isotropic(fitter, role, 1.0, Linear()) for role in roles)
+    others = {factor.role for component in learned for factor in component.factors} - set(roles)
+    return [
+        Component(own.factors + lines, min(own.variance, _SLOPE_VARIANCE))
+        for own in _restricted(learned, others)
+    ]
+
+
 def learned_terms(fitter: Fitter, tasks: Sequence[Task], priors: Sequence[Prior]) -> Terms:
     """Offer many kernels, given the outcome's regression and the first stage."""
     (outcome, first), noise = tasks, priors[0].noise
@@ -119,17 +129,16 @@ def learned_terms(fitter: Fitter, tasks: Sequence[Task], priors: Sequence[Prior]
     count = feature_count(fitter, outcome)
 
     candidates = of_outcome + [c for r in exogenous for c in generic(fitter, [r], _GENERIC[1:2])]
-    candidates += generic(fitter, endogenous)
-    if outcome.features.takes_linear_kernels:
-        slopes = tuple(_isotropic(fitter, role, 1.0, Linear()) for role in endogenous)
-        for own in _restricted(of_outcome[: len(priors[0].components)], exogenous):
-            candidates.append(Component(own.factors + slopes, min(own.variance, _SLOPE_VARIANCE)))
+    if not outcome.family.is_plain:
+        candidates += generic(fitter, endogenous)
+        if outcome.features.takes_linear_kernels:
+            candidates += _slopes(fitter, of_outcome[: len(priors[0].components)], endogenous)
     # A function of exogenous roles that served only as an instrument would be an invalid one.
     candidates += _restricted(of_first, exogenous)
     terms = build(fitter, outcome, candidates, count, noise)
 
     instruments = [c for c in of_first if not _is_within(c, exogenous)]
-    instruments += generic(fitter, excluded, _GENERIC_INSTRUMENTS)
+    instruments += [] if first.family.is_plain else generic(fitter, excluded, _GENERIC_INSTRUMENTS)
     return Terms(
         own=(*(t for t in terms if not _is_within(t, exogenous)), *linear(fitter, endogenous)),
         shared=(
@@ -173,14 +182,18 @@ def dose_features(fitter: Fitter, role: str) -> FeatureMap:
 
 
 def value_terms(fitter: Fitter, task: Task, prior: Prior | None, count: int) -> Terms:
-    """Offer kernels for Q, with any that were learned from a rough one. It is its own instrument."""
+    """Offer kernels for Q, with any learned from a rough one. It is its own instrument."""
     if prior is not None and task.family.is_plain:
         terms = build(fitter, task, [replace(prior.components[0], variance=1.0)], count, 0.0)
         return Terms(terms, (), terms)
     on_action = (_isotropic(fitter, ACTION, 1.0, Gaussian()),)
     on_state = generic(fitter, [STATE], _GENERIC_STATES) if STATE in task.family.kernels else []
     candidates = [Component(c.factors + on_action, c.variance) for c in on_state]
-    candidates += _absolute(prior) if prior else [Component(on_action)]
+    candidates += (
+        [replace(c, variance=min(c.variance, 1)) for c in _absolute(prior)]
+        if prior
+        else [Component(on_action)]
+    )
     terms = (
         *build(fitter, task, candidates, count, 1e-3),
         *linear(fitter, task.family.kernels),

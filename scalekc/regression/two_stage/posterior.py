@@ -38,7 +38,7 @@ class Posterior:
         """Return the matrix that maps the moments to the estimate of w."""
         return variances[self.groups, None] * (self.design.T @ self._inverse(variances)[0])
 
-    def likeliest(self, guesses: Host, start: Host) -> Host:
+    def likeliest(self, guesses: Host, floors: Host, start: Host) -> Host:
         """Return the variances of greatest marginal likelihood, drawn gently to the guesses."""
 
         def loss(logarithms: Host) -> tuple[float, Host]:
@@ -51,7 +51,7 @@ class Posterior:
             gradient = variances * np.bincount(self.groups, slopes) + 2 * offsets / _LOG_DEVIATION
             return value / 20, gradient / 20
 
-        bounds = np.log(guesses)[:, None] + np.array([-20, 12])
+        bounds = np.log(np.column_stack([floors, 1e5 * guesses]))
         options = {"maxfun": _STEPS, "maxiter": _STEPS, "gtol": 0.005}
         found = scipy.optimize.minimize(
             loss, np.log(start), jac=True, method="L-BFGS-B", bounds=bounds, options=options

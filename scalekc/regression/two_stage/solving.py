@@ -21,7 +21,7 @@ _SHARED_EMPHASIS = 100.0
 _CONFOUNDING_GUESS = 0.3
 _NEGLIGIBLE_WEIGHT = 0.01
 _MOST_OVERWEIGHT = 1e4
-_COARSE_SHARE = 0.7
+_COARSE_SHARE = 0.5
 _ROUNDS = 2
 
 
@@ -110,6 +110,11 @@ class _Model:
         self.ceilings = np.array([term.variance for term in both.terms])
         self.guesses = self.ceilings.copy()
         self.guesses[len(features.terms) :] *= _CONFOUNDING_GUESS
+        # If the exogenous roles' own effects were shrunk, those roles would act as instruments.
+        shared = slice(len(terms.own), len(features.terms))
+        self.floors = 1e-9 * self.guesses
+        if not settings.penalty:
+            self.floors[shared] = self.guesses[shared] = _SHARED_EMPHASIS * self.guesses[shared]
 
     def posterior(self, noise: float) -> Posterior:
         (design, target), own = self.leftover, self.projection
@@ -145,7 +150,7 @@ def solve_stages(moments: Moments, settings: Settings) -> Stages:
         variances = model.guesses
         for _ in range(_ROUNDS):
             posterior = model.posterior(noise)
-            variances = posterior.likeliest(model.guesses, variances)
+            variances = posterior.likeliest(model.guesses, model.floors, variances)
             noise = moments.noise(posterior.gain(variances)[:size] @ posterior.target)
         wider = model.posterior(noise).plausible(variances, model.ceilings)
 
@@ -165,7 +170,7 @@ def solve_stages(moments: Moments, settings: Settings) -> Stages:
     return Stages(
         coefficients,
         np.sqrt(count / noise) * gain[:, :moment_count] @ projection.combinations.T,
-        np.linalg.qr(np.vstack(doubts), mode="r"),
+        np.asarray(np.linalg.qr(np.vstack(doubts), mode="r")),
         moments.noise(coefficients),
         noise / (count * variances[: len(features.terms)].max()),
     )

@@ -98,7 +98,7 @@ class Structural:
     def over(
         self, dataset: Dataset, arguments: Arguments, is_sample: bool
     ) -> tuple[Estimate, Support]:
-        """Return the mean of h over a table, in one pass. A sample of some population adds error."""
+        """Return the mean of h over a table, in one pass. Rows that are a sample add error."""
         buckets = Buckets.of(dataset)
         work = partial(_bucket_sums, self.features, arguments, buckets)
         mean = Estimate.mean(*dataset.table.sum(work, "averaging"))
