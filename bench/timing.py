@@ -5,10 +5,11 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
+
+from scalekc.resources import peak_memory
 
 
 def timed(action: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
@@ -29,9 +30,7 @@ def in_fresh_process(action: Callable[..., Any], *arguments: Any) -> tuple[float
 
 def _measured(action: Callable[..., Any], *arguments: Any) -> tuple[float, float]:
     seconds, _ = timed(lambda: action(*arguments))
-    # getrusage would report the parent's peak, which a child inherits.
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return seconds, int(next(line for line in lines if "VmHWM" in line).split()[1]) * 1024 / 1e9
+    return seconds, peak_memory() / 1e9
 
 
 @contextmanager

@@ -21,6 +21,7 @@ from scalekc.estimators.kernel_ridge import KernelRidge
 from scalekc.estimators.mediation import Decomposition, Mediation
 from scalekc.estimators.policy_value import PolicyValue
 from scalekc.estimators.proxy import ProxyResponse
+from scalekc.estimators.saving import load
 from scalekc.features.fourier import RandomFourier
 from scalekc.features.nystrom import Nystrom
 from scalekc.inference.effect import Effect
@@ -57,4 +58,5 @@ __all__ = [
     "ScalekcError",
     "ScalekcWarning",
     "UnavailableError",
+    "load",
 ]

@@ -37,6 +37,16 @@ def memory_budget(limit: int | str | None) -> int:
         raise InputError(f"memory_limit={limit!r} is not a size. Write it like '8GB'.") from None
 
 
+def peak_memory() -> int:
+    """Return the most bytes that this process has held."""
+    import resource
+
+    status = Path("/proc/self/status")
+    if status.exists():  # getrusage would count the parent's peak, which a child inherits
+        return 1024 * int(status.read_text().partition("VmHWM:")[2].split()[0])
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
 def cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
     """Yield the memory limits of this process's cgroup and of every cgroup above it."""
     membership = root / "proc/self/cgroup"

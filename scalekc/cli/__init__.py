@@ -1,14 +1,20 @@
 """The ``scalekc`` command."""
 
 import argparse
+import signal
 import sys
 from collections.abc import Sequence
 
 from scalekc import __version__
-from scalekc.cli import demo, simulate
+from scalekc.cli import convert, demo, plan, run, simulate
 from scalekc.errors import InputError, ScalekcError
 
-FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+FAILED, BAD_INPUT, INTERRUPTED, TERMINATED = 1, 2, 130, 143
+
+
+def _stop(signal_number: int, frame: object) -> None:
+    """Unwind as an interrupt does, so that workers are stopped and partial files removed."""
+    raise SystemExit(TERMINATED)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -16,7 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser("scalekc", description="Kernel causal inference at scale.")
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for command in (demo, simulate):
+    for command in (run, plan, convert, demo, simulate):
         subparser = commands.add_parser(
             command.__name__.rpartition(".")[2],
             help=command.__doc__,
@@ -26,6 +32,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         command.add_arguments(subparser)
         subparser.set_defaults(run=command.run)
     options = parser.parse_args(arguments)
+    before = signal.signal(signal.SIGTERM, _stop)
     try:
         options.run(options)
     except ScalekcError as error:
@@ -33,4 +40,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return BAD_INPUT if isinstance(error, InputError) else FAILED
     except KeyboardInterrupt:
         return INTERRUPTED
+    finally:
+        signal.signal(signal.SIGTERM, before)
     return 0

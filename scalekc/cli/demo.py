@@ -11,7 +11,6 @@ import pandas as pd
 from scalekc.cli.arguments import add_size_and_seed
 from scalekc.cli.simulate import write_design
 from scalekc.data.zarr_writer import require_writable, staged
-from scalekc.errors import require
 from scalekc.estimators.dose_response import DoseResponse
 from scalekc.simulate import DESIGNS
 
@@ -24,7 +23,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     """Simulate, fit, print and plot."""
-    figure = require("matplotlib.figure", "plot").Figure((7.5, 4.8), layout="constrained")
+    from matplotlib.figure import Figure
+
+    figure = Figure((7.5, 4.8), layout="constrained")
     names = (Path(f"scalekc-demo{f'-{n}' if n > 1 else ''}.png") for n in count(1))
     plot = options.plot or next(name for name in names if not name.exists())
     require_writable(plot)

@@ -1,12 +1,10 @@
 """Write a design with a known causal answer to a Zarr store."""
 
 import argparse
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from scalekc.cli.arguments import add_size_and_seed
-from scalekc.data.progress import Progress
+from scalekc.cli.convert import counted
 from scalekc.data.zarr_writer import write_store
 from scalekc.errors import InputError
 from scalekc.simulate import DESIGNS, Design
@@ -32,11 +30,4 @@ def write_design(design: Design, store: Path, rows: int, seed: int) -> None:
     """Generate and write one block at a time."""
     if not rows:
         raise InputError("--rows must be at least 1.")
-    with Progress(None).step("simulating", rows) as advance:
-
-        def blocks() -> Iterator[dict[str, Any]]:
-            for block in design.blocks(rows, seed):
-                yield block
-                advance(len(next(iter(block.values()))))
-
-        write_store(store, blocks())
+    write_store(store, counted(design.blocks(rows, seed), "simulating", rows))

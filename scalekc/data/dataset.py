@@ -30,6 +30,10 @@ class Derivation(Protocol):
     def sources(self) -> Sequence[str]:
         """The columns to read."""
 
+    @property
+    def is_fixed(self) -> bool:
+        """Whether its attributes alone decide what it computes, with no function of the user's."""
+
     def __call__(self, columns: Columns) -> Columns:
         """Return the columns to add or replace."""
 
@@ -98,22 +102,25 @@ class Dataset:
         return len(self.sample) == self.table.rows
 
 
+def raw_table(parts: list[Part], schema: Schema, session: Session) -> Table:
+    """Return the table whose blocks are not yet checked or encoded."""
+    if not parts:
+        raise InputError("The table has no rows.")
+    reader = partial(_raw_blocks, schema, BLOCK_ROWS)
+    return Table(Scheduler(parts, session.threads), reader, parts[-1].stop, session, is_source=True)
+
+
+def uniform_rows(rows: int, columns: int) -> float:
+    """Size the uniform sample. Confounders too weak to see in it leave a bias of order 1 / that."""
+    return max(_PILOT_ROWS, min(30 * rows**0.5, _PILOT_ENTRIES / columns))
+
+
 def prepare(
     parts: list[Part], schema: Schema, session: Session, fitted: dict[str, Variable] | None = None
 ) -> Dataset:
     """Scan a source once, and encode it in its own way or else as an earlier one was ``fitted``."""
-    if not parts:
-        raise InputError("The table has no rows.")
-    size = parts[-1].stop
-    raw = Table(
-        Scheduler(parts, session.threads),
-        partial(_raw_blocks, schema, BLOCK_ROWS),
-        size,
-        session,
-        is_source=True,
-    )
-    # Confounders too weak to see in the sample leave a bias of order 1 / its size.
-    sample_size = max(_PILOT_ROWS, min(30 * size**0.5, _PILOT_ENTRIES / len(schema.names)))
+    raw = raw_table(parts, schema, session)
+    size, sample_size = raw.rows, uniform_rows(raw.rows, len(schema.names))
     measure = partial(
         scan_block,
         measured=schema.names_of(schema.roles),
@@ -173,6 +180,8 @@ def _raw_blocks(schema: Schema, most: int, start: int, content: Any) -> Iterator
     data, names = load(content), schema.names
     columns = {name: as_column(name, data[name]) for name in names}
     rows = len(columns[names[0]])
+    width = sum(column.shape[-1] for column in columns.values() if not is_category(column))
+    most = min(most, 2 * _BLOCK_ENTRIES // (width + 1))
     step = -(-rows // max(1, round(rows / most)))
     for at in range(0, rows, step):
         stop = min(at + step, rows)

@@ -11,7 +11,7 @@ from scalekc.data.parts import BLOCK_ROWS, Part, consecutive_parts
 from scalekc.errors import InputError
 
 
-def parquet_parts(filesystem: Any, location: str, names: list[str]) -> list[Part]:
+def parquet_parts(filesystem: Any, location: str, names: list[str] | None) -> list[Part]:
     """Make a part of each row group, or of several small ones."""
     try:
         dataset = pyarrow.dataset.dataset(location, filesystem=filesystem, partitioning="hive")
@@ -23,6 +23,7 @@ def parquet_parts(filesystem: Any, location: str, names: list[str]) -> list[Part
         raise InputError(f"{location!r} is neither a Zarr group nor Parquet: {error}") from error
     if not files:
         raise InputError(f"The folder {location!r} holds no data.")
+    names = names or [name for name in schema.names if not name.startswith("__index_level_")]
     require_columns(names, schema.names)
     lengths: list[int] = []
     runs: list[list[Any]] = []

@@ -1,5 +1,7 @@
 """A part is a run of rows that one task can load by itself."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -8,6 +10,7 @@ import numpy as np
 
 BLOCK_ROWS = 62_500
 _SMALLEST_PART = 1024
+_PART_BYTES = 2**25
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,12 @@ def even_ranges(rows: int, threads: int) -> list[tuple[int, int]]:
     count = threads * -(-rows // (threads * BLOCK_ROWS))
     count = max(1, min(count, rows // _SMALLEST_PART))
     return list(pairwise(np.linspace(0, rows, count + 1).astype(int).tolist()))
+
+
+def rows_per_part(arrays: Iterable[Any]) -> int:
+    """Return how many rows of some arrays to read at once. Rows of images are few."""
+    row_bytes = sum(array.dtype.itemsize * math.prod(array.shape[1:]) for array in arrays)
+    return int(np.clip(_PART_BYTES // max(row_bytes, 1), 1, BLOCK_ROWS))
 
 
 def consecutive_parts(lengths: list[int], contents: list[Any]) -> list[Part]:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from scalekc.data.block import Values
-from scalekc.data.columns import Columns, as_column, require_columns
+from scalekc.data.columns import Columns, as_column, is_category, require_columns
 from scalekc.data.encoding import Variable
 from scalekc.data.parts import load
 from scalekc.data.sources import columns_in_memory, open_source
@@ -51,7 +51,13 @@ def read_small(path: Any, names: list[str]) -> dict[str, Any]:
     if not parts or parts[-1].stop > MAX_POINTS:
         raise InputError(f"{str(path)!r} must have 1 to {MAX_POINTS:,} rows.")
     pieces = [load(part.content) for part in parts]
-    return {name: np.concatenate([piece[name] for piece in pieces]) for name in names}
+    return {name: _joined([as_column(name, piece[name]) for piece in pieces]) for name in names}
+
+
+def _joined(columns: list[Any]) -> Any:
+    if is_category(columns[0]):
+        return np.concatenate([np.asarray(column, object) for column in columns])
+    return np.concatenate(columns).view(type(columns[0]))
 
 
 def encode_points(points: Any, variables: Mapping[str, Variable], what: str) -> Values:

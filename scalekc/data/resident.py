@@ -23,7 +23,7 @@ class ResidentReader:
     reader: Callable[[int, Any], Iterator[Block]]
     place: Callable[[Block], Block]
     capacity: Callable[[], float]
-    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+    token: str = field(default_factory=lambda: uuid.uuid4().hex, compare=False)
 
     def __call__(self, start: int, content: Any) -> Iterator[Block]:
         """Yield the blocks of one part."""

@@ -21,7 +21,7 @@ Work = Callable[[int, Any], Any]
 FAN_IN = 8
 _PARTS_PER_TASK = 16
 _TASKS_PER_THREAD = 8
-_ATTEMPTS = 3
+_ATTEMPTS = 5
 
 
 def active_client() -> Any:
@@ -138,7 +138,8 @@ class Scheduler:
 
         for _ in range(_ATTEMPTS):
             try:
-                roots = _reduce(self._leaves(work, self._ship(client), self.threads, True), FAN_IN)
+                workers = max(self.threads, parallelism())  # some may have joined since
+                roots = _reduce(self._leaves(work, self._ship(client), workers, True), FAN_IN)
                 futures = client.compute([root for root, _ in roots], optimize_graph=False)
                 running = None
                 for future, (_, rows) in zip(futures, roots, strict=True):
@@ -160,7 +161,11 @@ class Scheduler:
         if callable(contents[0]):  # a loader, or a Delayed
             return contents
         if self._shipped is None:
-            self._shipped = client.scatter([partial(_identity, c) for c in contents], hash=False)
+            try:
+                loaders = [partial(_identity, content) for content in contents]
+                self._shipped = client.scatter(loaders, hash=False)
+            except OSError:  # a worker died on the way, or there is none just now
+                return [partial(_identity, content) for content in contents]
         return self._shipped
 
 

@@ -6,19 +6,28 @@ from collections.abc import Mapping
 from typing import Any
 
 import dask
-import fsspec
 import numpy as np
 import pandas as pd
 
 from scalekc.data.columns import Columns, as_column, require_columns, row_count
+from scalekc.data.files import File
 from scalekc.data.parts import Part, consecutive_parts, even_ranges
 from scalekc.errors import InputError
+from scalekc.resources import memory_budget
 
 
-def open_source(data: Any, names: list[str], threads: int, fill_absent: bool = False) -> list[Part]:
+def open_source(
+    data: Any, names: list[str], threads: int, fill_absent: bool = False, memory: int | None = None
+) -> list[Part]:
     """Split the named columns of a source into parts, reading as little as possible."""
     if isinstance(data, str | os.PathLike):
-        return _open_path(os.fspath(data), names, fill_absent)
+        file = File(os.fspath(data))
+        if not file.is_text:
+            return file.parts(names, fill_absent)
+        data = file.text(names, memory_budget(memory))
+    if is_instance(data, "polars", "LazyFrame"):
+        require_columns(names, data.collect_schema().names())
+        data = data.select(names).collect()
     if is_instance(data, "zarr", "Group"):
         from scalekc.data.zarr_reader import group_parts
 
@@ -52,21 +61,6 @@ def columns_in_memory(data: Any, names: list[str]) -> Columns:
 def is_instance(value: Any, module: str, name: str) -> bool:
     """Test for a class without importing its package, which is slow and may be absent."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
-
-
-def _open_path(path: str, names: list[str], fill_absent: bool) -> list[Part]:
-    filesystem, location = fsspec.core.url_to_fs(path)
-    if any(filesystem.isfile(f"{location}/{marker}") for marker in ("zarr.json", ".zgroup")):
-        from scalekc.data.zarr_reader import group_parts, open_group
-
-        return group_parts(open_group(path), names, fill_absent)
-    if not filesystem.exists(location):
-        raise InputError(f"There is no file or folder at {path!r}.")
-    if location.lower().endswith((".csv", ".tsv", ".txt")):
-        raise InputError(f"{path!r} is text. Read it into a data frame, and pass that.")
-    from scalekc.data.parquet import parquet_parts
-
-    return parquet_parts(filesystem, location, names)
 
 
 def _named_arrays(data: Any, names: list[str]) -> dict[str, Any]:

@@ -29,6 +29,8 @@ class Session:
         The label of each pass made so far over the whole source.
     resident
         The tokens under which blocks are kept on devices.
+    checkpoint
+        Given a step's label, its inputs and what computes it, it returns the result.
     """
 
     threads: int
@@ -37,6 +39,11 @@ class Session:
     progress: Progress = field(default_factory=Progress)
     passes: list[str] = field(default_factory=list)
     resident: list[str] = field(default_factory=list)
+    checkpoint: Callable[[str, Any, Callable[[], Any]], Any] | None = None
+
+    def step(self, label: str, inputs: Any, compute: Callable[[], Any]) -> Any:
+        """Return the result of a long step, from the checkpoint if it is there."""
+        return self.checkpoint(label, inputs, compute) if self.checkpoint else compute()
 
     def close(self) -> None:
         """Free the blocks that were kept on devices."""
@@ -92,12 +99,17 @@ class Table:
             The size of a large result. It limits how many tasks run at once in this process.
         """
         progress = self.session.progress if self._is_source else Progress()
-        if self._is_source:
-            self.session.passes.append(label)
         max_local_tasks = self.session.memory // (8 * result_bytes + 1)
-        with progress.step(label, self._scheduler.parts[-1].stop) as advance:
-            work = partial(_sum_blocks, function, self._reader)
-            return self._scheduler.sum(work, advance, max_local_tasks)
+        work = partial(_sum_blocks, function, self._reader)
+
+        def compute() -> Any:
+            with progress.step(label, self._scheduler.parts[-1].stop) as advance:
+                return self._scheduler.sum(work, advance, max_local_tasks)
+
+        if not self._is_source:
+            return compute()
+        self.session.passes.append(label)
+        return self.session.step(label, work, compute)
 
 
 def _whole(start: int, content: Any) -> Iterator[Block]:

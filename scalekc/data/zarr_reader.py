@@ -11,13 +11,16 @@ import pandas as pd
 import zarr
 from zarr.core.sync import collect_aiterator
 
-from scalekc.data.columns import as_column, require_columns, row_count
-from scalekc.data.parts import BLOCK_ROWS, Part
+from scalekc.data.columns import Dates, as_column, require_columns, row_count
+from scalekc.data.parts import Part, rows_per_part
 from scalekc.errors import InputError
 
 COMPLETE = "scalekc_complete"
 """Attribute of an array that scalekc wrote, and which therefore has every chunk."""
 
+KIND = "scalekc_kind"
+"""Attribute of such an array that holds "labels", "booleans" or "seconds" since 1970."""
+NO_LABEL = "␀"
 _MAX_DISCRETE_VALUES = 20
 _ENCODING_ATTRIBUTES = {"_ARRAY_DIMENSIONS", "_FillValue", "scale_factor", "add_offset", "units"}
 
@@ -26,13 +29,19 @@ def open_group(path: str) -> Any:
     """Open a group read-only, so that nothing is ever created."""
     try:
         return zarr.open_group(path, mode="r")
-    except (ValueError, OSError) as error:
+    except (ValueError, KeyError, TypeError, AttributeError, OSError) as error:
         raise InputError(f"{path!r} does not open as a Zarr group: {error}") from error
 
 
-def group_parts(group: Any, names: list[str], fill_absent: bool) -> list[Part]:
-    """Make parts of the named arrays, decoding those that xarray packed or masked."""
-    stored = {unquote(key) if COMPLETE in a.attrs else key: a for key, a in group.arrays()}
+def group_parts(group: Any, names: list[str] | None, fill_absent: bool) -> list[Part]:
+    """Make parts of the named arrays or of all, decoding those that xarray packed or masked."""
+    try:
+        stored = {unquote(key) if COMPLETE in a.attrs else key: a for key, a in group.arrays()}
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"The Zarr group has an array with damaged metadata: {error}") from error
+    names = names or [name for name, array in stored.items() if array.ndim]
+    if not names:
+        raise InputError("The Zarr group holds no arrays.")
     require_columns(names, stored)
     arrays = {name: stored[name] for name in names}
     decoded = {}
@@ -66,8 +75,14 @@ def array_parts(
     for name, array in stored.items():
         if COMPLETE in array.attrs or not fill_absent:
             _refuse_lost_chunks(name, array)
-    chunk = max(array.chunks[0] for array in stored.values())
-    step = chunk * max(1, round(BLOCK_ROWS / chunk))
+    wanted, chunk = (
+        rows_per_part(stored.values()),
+        max(array.chunks[0] for array in stored.values()),
+    )
+    if chunk > wanted:  # a narrow array's long chunks must not pull in as many rows of a wide one
+        widest = max(stored.values(), key=lambda array: array.nbytes)
+        chunk = min(chunk, max(4 * wanted, widest.chunks[0]))
+    step = chunk * max(1, round(wanted / chunk))
     readers = stored | (decoded or {})
     parts = []
     for start in range(0, rows, step):
@@ -83,11 +98,25 @@ def _read(arrays: dict[str, Any], held: dict[str, Any], start: int, stop: int) -
 
 def _read_rows(name: str, array: Any, start: int, stop: int) -> Any:
     try:
-        return np.asarray(array[start:stop])
+        values = np.asarray(array[start:stop])
     except Exception as error:  # each codec has its own error types
         raise InputError(
             f"Array {name!r} is damaged or unreadable in rows {start:,} to {stop - 1:,}: {error}"
         ) from error
+    match array.attrs.get(KIND):
+        case "labels":
+            return pd.Categorical(np.where(values == NO_LABEL, None, values.astype(object)))  # type: ignore[call-overload]
+        case "booleans":
+            return pd.Categorical.from_codes(values, [False, True])
+        case "seconds":
+            return values[:, None].view(Dates)
+    return values
+
+
+def read_whole(name: str, array: Any) -> Any:
+    """Read an array that scalekc wrote, refusing one with a lost chunk."""
+    _refuse_lost_chunks(name, array)
+    return _read_rows(name, array, 0, array.shape[0])
 
 
 def _refuse_lost_chunks(name: str, array: Any) -> None:

@@ -1,10 +1,11 @@
 """What every estimator does with its options and its data."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -22,14 +23,16 @@ from scalekc.errors import InputError, ScalekcError
 from scalekc.features.fourier import RandomFourier
 from scalekc.features.nystrom import Nystrom
 from scalekc.regression.given import fixed_factors, kernels_by_role
-from scalekc.regression.growth import Growth
+from scalekc.regression.growth import Growth, feature_ladder
 from scalekc.regression.relevance import relevance
 from scalekc.regression.ridge import SMALL_TABLE, Fitter, Regression, Task, role_target
 from scalekc.regression.search import Family
 from scalekc.resources import blas_threads, memory_budget, thread_count
 from scalekc.solvers.choice import check_solver, require_memory
+from scalekc.storage.archive import holds, write_archive
+from scalekc.storage.checkpoint import attach
 
-OUTCOME = "outcome"
+OUTCOME, MODEL = "outcome", "model"
 
 
 class NotFittedError(ScalekcError, SklearnNotFittedError):
@@ -52,8 +55,28 @@ class Estimator(BaseEstimator):
 
     diagnostics_: dict[str, Any] = field(init=False)
 
-    def _session(self) -> Session:
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Write the fitted model to a new Zarr folder, which `scalekc.load` opens.
+
+        It holds some rows of the data, such as the centres. It appears whole or not at all.
+
+        Parameters
+        ----------
+        path : path
+            The folder to create.
+        overwrite : bool, default False
+            Whether to replace a model that was saved there before.
+        """
+        self._require_fitted()
+        write_archive(path, MODEL, self._to_save(), overwrite and holds(path, MODEL))
+
+    def _to_save(self) -> Self:
+        return self
+
+    def _session(self, schema: Schema | None = None) -> Session:
         """Check the options, before any data are read."""
+        if schema is not None:
+            kernels_by_role(self.kernel, [role for role in schema.roles if role != OUTCOME])
         check_solver(self.solver)
         if self.penalty is not None and not (
             isinstance(self.penalty, Real) and 0 < self.penalty < np.inf
@@ -70,17 +93,22 @@ class Estimator(BaseEstimator):
             if not isinstance(count, Integral) or count < 1:
                 raise InputError(f"The number of centres or features cannot be {count!r}.")
             require_memory(int(count), memory)
+        else:
+            feature_ladder(1, memory, 1)
         return Session(parallelism(), memory, int(self.random_state), Progress(self.progress))
 
     @contextmanager
-    def _fitter(self, data: Any, schema: Schema, fill_absent: bool = False) -> Iterator[Fitter]:
+    def _fitter(
+        self, data: Any, schema: Schema, fill_absent: bool = False, checkpoint: Any = None
+    ) -> Iterator[Fitter]:
         """Forget any earlier fit, check the options, and scan the data."""
         if hasattr(self, "diagnostics_"):
             del self.diagnostics_
-        session = self._session()
+        session = self._session(schema)
         engine = requested_engine(self.engine, self.device)
-        kernels_by_role(self.kernel, [role for role in schema.roles if role != OUTCOME])
-        parts = open_source(data, schema.names, session.threads, fill_absent)
+        parts = open_source(data, schema.names, session.threads, fill_absent, session.memory)
+        if checkpoint is not None:
+            attach(session, checkpoint, data, parts, schema)
         dataset = prepare(parts, schema, session)
         if self.engine == "auto":
             engine = fastest_engine(engine.device, dataset.table.rows, dataset.width)
@@ -112,6 +140,28 @@ class Estimator(BaseEstimator):
     def _require_fitted(self) -> None:
         if not hasattr(self, "diagnostics_"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+
+
+def require_choice(option: str, value: str, choices: tuple[str, ...]) -> None:
+    """Refuse a value that is not one of the choices."""
+    if value not in choices:
+        raise InputError(f"{option} must be one of {choices}, not {value!r}.")
+
+
+def table_schema(
+    schema: Schema,
+    weights: str | None = None,
+    groups: str | None = None,
+    missing: str = "raise",
+    absent_chunks: str = "check",
+) -> Schema:
+    """Check the arguments of ``fit``, and add them to a schema."""
+    require_choice("missing", missing, ("raise", "drop"))
+    require_choice("absent_chunks", absent_chunks, ("check", "fill"))
+    for option, name in (("weights", weights), ("groups", groups)):
+        if not isinstance(name, str | None):
+            raise InputError(f"{option} must be the name of a column of the data.")
+    return replace(schema, weights=weights, groups=groups, drop_missing=missing == "drop")
 
 
 def diagnose(fitter: Fitter, fit: Regression, growth: Growth) -> dict[str, Any]:

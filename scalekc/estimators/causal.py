@@ -16,7 +16,7 @@ from scalekc.data.encoding import Numbers, Variable
 from scalekc.data.points import read_small
 from scalekc.data.sources import open_source
 from scalekc.errors import InputError
-from scalekc.estimators.base import OUTCOME, Estimator, diagnose
+from scalekc.estimators.base import OUTCOME, Estimator, diagnose, table_schema
 from scalekc.estimators.points import Axis, Grids, crossed, given_axis, small_step
 from scalekc.inference.answer import Answer, describe_point
 from scalekc.inference.effect import Effect
@@ -72,13 +72,14 @@ class CausalEstimator(Estimator, ABC):
         groups: str | None = None,
         missing: str = "raise",
         absent_chunks: str = "check",
+        checkpoint: str | os.PathLike[str] | None = None,
     ) -> Self:
         """Fit the model. It keeps no reference to the data.
 
         Parameters
         ----------
         data : path, data frame, xarray.Dataset or mapping of arrays
-            The table. A path names a Zarr group or Parquet data.
+            The table. A path or URL names a Zarr group, Parquet data or a CSV file.
         weights : str, optional
             A column of sampling weights. Only their ratios matter.
         groups : str, optional
@@ -87,23 +88,21 @@ class CausalEstimator(Estimator, ABC):
             What to do with rows that hold NaN, infinity or no label.
         absent_chunks : {"check", "fill"}
             ``"fill"`` reads the absent Zarr chunks of a continuous column as its fill value.
+        checkpoint : path, optional
+            A folder that keeps each finished step, so that a stopped fit goes on when run again.
 
         Returns
         -------
         self
         """
-        require_choice("missing", missing, ("raise", "drop"))
-        require_choice("absent_chunks", absent_chunks, ("check", "fill"))
-        for option, name in (("weights", weights), ("groups", groups)):
-            if not isinstance(name, str | None):
-                raise InputError(f"{option} must be the name of a column of the data.")
-        schema = replace(
-            self._schema(), weights=weights, groups=groups, drop_missing=missing == "drop"
-        )
-        with self._fitter(data, schema, absent_chunks == "fill") as fitter:
-            _check_data(fitter, self._varying_roles())
-            self.variables_ = fitter.dataset.variables
-            self.diagnostics_ = self._fit(fitter)
+        schema = table_schema(self._schema(), weights, groups, missing, absent_chunks)
+        with self._fitter(data, schema, absent_chunks == "fill", checkpoint) as fitter:
+            return self._fit_with(fitter)
+
+    def _fit_with(self, fitter: Fitter) -> Self:
+        _check_data(fitter, self._varying_roles())
+        self.variables_ = fitter.dataset.variables
+        self.diagnostics_ = self._fit(fitter)
         return self
 
     def summary(self) -> str:
@@ -174,7 +173,8 @@ class CausalEstimator(Estimator, ABC):
     def _table(self, data: Any, schema: Schema, variables: dict[str, Variable]) -> Dataset:
         """Scan another table, and encode it as the fitted one was."""
         session = self._session()
-        return prepare(open_source(data, schema.names, session.threads), schema, session, variables)
+        parts = open_source(data, schema.names, session.threads, memory=session.memory)
+        return prepare(parts, schema, session, variables)
 
     def _received(self, roles: Sequence[str], received: Any) -> Callable[[Values], Values]:
         """Read one received dose, and return what repeats it for each point of a query."""
@@ -250,12 +250,6 @@ class CausalEstimator(Estimator, ABC):
         reference, name = self._baseline(axes, baseline)
         answer = self._at(estimand, crossed(axes)) - self._at(estimand, reference)
         return self._effect(answer, axes, f"change in mean {self._outcome.name} from {name}", level)
-
-
-def require_choice(option: str, value: str, choices: tuple[str, ...]) -> None:
-    """Refuse a value that is not one of the choices."""
-    if value not in choices:
-        raise InputError(f"{option} must be one of {choices}, not {value!r}.")
 
 
 def check_roles(given: Mapping[str, Any]) -> dict[str, list[str]]:

@@ -49,7 +49,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
     array([1.])
     """
 
-    def fit(self, X: Any, y: Any, weights: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, weights: Any = None, *, checkpoint: Any = None) -> Self:
         """Fit the regression.
 
         Parameters
@@ -60,6 +60,8 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
             The targets.
         weights : array of shape (rows,), optional
             Row weights. Only their ratios matter.
+        checkpoint : path, optional
+            As for `DoseResponse.fit`.
 
         Returns
         -------
@@ -68,7 +70,6 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
         if _is_lazy(X) or _is_lazy(y):
             if len(X.shape) != 2:
                 raise InputError(f"X must have two dimensions, not the shape {X.shape}.")
-            self.n_features_in_ = X.shape[1]
             self.__dict__.pop("feature_names_in_", None)
         else:
             X, y = self._validate(X, y, multi_output=True, y_numeric=True, ensure_min_samples=2)
@@ -78,13 +79,17 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
             [OUTCOME],
             weights=None if weights is None else "weights",
         )
-        with self._fitter(data, schema) as fitter:
-            self.variables_, self.is_vector_ = fitter.dataset.variables, len(y.shape) == 1
-            (codec,) = self.variables_[INPUTS].codecs
-            assert isinstance(codec, Numbers)
-            headers = tuple(getattr(self, "feature_names_in_", ()))
-            self.variables_[INPUTS] = Variable((replace(codec, headers=headers),))
-            self.diagnostics_ = self._fit(fitter)
+        self.is_vector_ = len(y.shape) == 1
+        with self._fitter(data, schema, checkpoint=checkpoint) as fitter:
+            return self._fit_with(fitter)
+
+    def _fit_with(self, fitter: Fitter) -> Self:
+        self.variables_ = fitter.dataset.variables
+        (codec,) = self.variables_[INPUTS].codecs
+        assert isinstance(codec, Numbers)
+        headers = tuple(getattr(self, "feature_names_in_", ()))
+        self.variables_[INPUTS] = Variable((replace(codec, headers=headers),))
+        self.n_features_in_, self.diagnostics_ = len(codec.labels), self._fit(fitter)
         return self
 
     def _fit(self, fitter: Fitter) -> dict[str, Any]:

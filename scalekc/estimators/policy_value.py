@@ -4,10 +4,11 @@ Q solves E[R + η Q(S′, π) − Q(S, A) | S, A] = 0, without the middle term w
 is an instrumental regression in which (S, A) is its own instrument.
 """
 
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -112,6 +113,11 @@ class PolicyValue(CausalEstimator):
         return Schema(
             roles | {POLICY: [CHOICES], TERMINAL: [ENDS]}, [OUTCOME], derivation=derivation
         )
+
+    def _to_save(self) -> Self:
+        saved = copy(self)
+        saved.policy = self.policy if isinstance(self.policy, str) else None  # type: ignore[assignment]
+        return saved
 
     @property
     def _outcome(self) -> Numbers:

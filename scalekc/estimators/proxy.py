@@ -5,15 +5,15 @@ joint law of W and X.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import pandas as pd
 
 from scalekc.data.columns import Columns
 from scalekc.data.dataset import Schema
 from scalekc.data.encoding import Variable
-from scalekc.estimators.base import OUTCOME
-from scalekc.estimators.causal import COVARIATES, TREATMENT, Names, require_choice
+from scalekc.estimators.base import OUTCOME, require_choice
+from scalekc.estimators.causal import COVARIATES, TREATMENT, Names
 from scalekc.estimators.policies import Policy, choices, policy_sources, split_choices
 from scalekc.estimators.two_stage import TwoStageEstimator
 from scalekc.features.base import FeatureMap
@@ -140,6 +140,7 @@ class _Dosed:
     seen: list[str]
     treatment: Variable
     sources: list[str]
+    is_fixed: ClassVar[bool] = False
 
     def __call__(self, columns: Columns) -> Columns:
         chosen = choices(self.policy, columns, {name: name for name in self.seen})

@@ -1,6 +1,7 @@
 """Read logged transitions: the next state in the state's own coding, and the policy's action."""
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -57,6 +58,7 @@ class States:
     policy: Policy
     state: list[str]
     action: Variable
+    is_fixed: ClassVar[bool] = False
 
     @property
     def sources(self) -> list[str]:
@@ -83,6 +85,11 @@ class Transitions:
     action: list[str]
     reward: list[str]
     terminal: str | None
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the policy is a column, which cannot change unless the data do."""
+        return isinstance(self.policy, str)
 
     @property
     def sources(self) -> list[str]:

@@ -89,7 +89,7 @@ class TwoStageEstimator(CausalEstimator):
         flaw = shape_flaw or self._weakness(strength) * strength.is_irrelevant
         if flaw or strength.is_weak:
             message = " ".join([shape_flaw, self._weakness(strength) * strength.is_weak]).strip()
-            warnings.warn(message, IdentificationWarning, stacklevel=3)
+            warnings.warn(message, IdentificationWarning, stacklevel=4)
         self.chain_ = solved.structural(
             propensity(fitter, TREATMENT, dosing, priors[2:]),
             priors[0].factors,

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib import dates
 
-from scalekc.errors import require
 from scalekc.inference.answer import describe_point
 from scalekc.inference.effect import FIELDS, Effect
 
@@ -22,9 +22,9 @@ def literal(text: object) -> str:
 def plot_effect(effect: Effect, ax: Any = None) -> Any:
     """Draw lines if one numeric column varies, and otherwise marks, or a heat map of a surface."""
     if ax is None:
-        _, ax = require("matplotlib.pyplot", "plot").subplots(
-            figsize=(7, 4.4), layout="constrained"
-        )
+        from matplotlib import pyplot
+
+        _, ax = pyplot.subplots(figsize=(7, 4.4), layout="constrained")
     points, *others = effect.axes.values()
     if others and len(others[0]) > _MOST_LINES:
         return _heat_map(ax, effect, points, others[0])
@@ -84,7 +84,6 @@ def _line(ax: Any, effect: Effect, positions: Any, own_colour: str, own_name: st
     # Grey runs up to the nearest supported point, so that no stretch is left blank.
     doubtful = np.convolve(~supported, np.ones(3), "same") > 0
     if at.dtype.kind == "M":
-        dates = require("matplotlib.dates", "plot")
         ax.xaxis_date()
         ax.xaxis.set_major_formatter(dates.ConciseDateFormatter(ax.xaxis.get_major_locator()))
     percent = f"{100 * effect.level:g}%"

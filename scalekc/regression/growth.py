@@ -50,24 +50,35 @@ class Growth:
     unresolved: float = 0.0
 
 
+def _affordable(memory: int) -> int:
+    require_memory(_EXTRA_FEATURES + 100, memory)
+    return most_features(memory) - _EXTRA_FEATURES
+
+
+def feature_ladder(rows: int, memory: int, candidates: int) -> list[int]:
+    """Return the numbers of features to try in turn."""
+    ceiling = min(_affordable(memory), max(candidates, 200))
+    counts = [min(int(np.clip(20 * rows**0.22, 50, 1000)), ceiling // 2)]
+    # A step much short of a doubling would look settled whatever the truth.
+    while 1.5 * counts[-1] <= ceiling:
+        counts.append(min(2 * counts[-1], ceiling))
+    return counts
+
+
 def grow(fitter: Fitter, task: Task, climb: Callable[[int], Rung[Fit]]) -> tuple[Fit, Growth]:
     """Fit with the features that the user chose, or else with ever more."""
     rows, memory = fitter.dataset.table.rows, fitter.session.memory
     if task.features.count is not None:
         rung = climb(task.features.count)
         return rung.fit, Growth([rung.features], "choice")
-    require_memory(_EXTRA_FEATURES + 100, memory)
-    affordable = most_features(memory) - _EXTRA_FEATURES
-    ceiling = min(affordable, max(len(fitter.pilot.block), 200))
-    count = min(int(np.clip(20 * rows**0.22, 50, 1000)), ceiling // 2)
+    count, *later = feature_ladder(rows, memory, len(fitter.pilot.block))
+    is_short_of_memory = _affordable(memory) <= max(len(fitter.pilot.block), 200)
     rung = climb(count)
     counts = [rung.features]
     while True:
         if rung.features < 0.9 * count:
             return rung.fit, Growth(counts, "rank")
-        before, rung = rung, climb(count := min(2 * count, ceiling))
-        # A step much short of a doubling would look settled whatever the truth.
-        is_last = 1.5 * count > ceiling
+        before, rung = rung, climb(count := later.pop(0))
         counts.append(rung.features)
         change = np.square(rung.answers - before.answers)
         if rung.influence is not None:
@@ -75,9 +86,9 @@ def grow(fitter: Fitter, task: Task, climb: Callable[[int], Rung[Fit]]) -> tuple
         movement = max(0.0, float(np.mean(change / np.maximum(rung.errors, 1e-5) ** 2))) ** 0.5
         if movement <= _SETTLED:
             return rung.fit, Growth(counts, "settled", movement)
-        if is_last and ceiling < affordable:
+        if not later and not is_short_of_memory:
             return rung.fit, Growth(counts, "rank", movement)
-        if is_last:
+        if not later:
             warnings.warn(
                 f"The estimate was still moving, by {movement:.1f} standard errors, when the "
                 f"memory limit stopped the centres at {rung.features:,}. Any intervals widen "

@@ -20,7 +20,7 @@ from scalekc.kernels.factor import Component, Factor
 from scalekc.regression.influence import Buckets
 from scalekc.regression.pilot import Pilot
 from scalekc.regression.prior import Prior
-from scalekc.regression.search import Family, Search
+from scalekc.regression.search import Family, Search, search_rows
 from scalekc.resources import map_threads
 from scalekc.solvers.cg import ConjugateGradient, inner_rows
 from scalekc.solvers.choice import solve
@@ -69,6 +69,11 @@ class Task:
     centres: Values | None = None
     penalty: float | None = None
 
+    @property
+    def is_learned(self) -> bool:
+        """Whether the kernel or the penalty is left to learn."""
+        return self.penalty is None or not self.family.is_fixed
+
 
 def role_target(role: str) -> Target:
     """Return the target that is the encoded columns of one role."""
@@ -94,27 +99,39 @@ class Fitter:
 
     def together(self, *jobs: Callable[[], Any]) -> list[Any]:
         """Run independent jobs side by side, so that one's serial steps do not idle the cores."""
-        # On a small table the threads would only queue for the interpreter.
-        is_small = self.dataset.table.rows < SMALL_TABLE
-        return [job() for job in jobs] if is_small else map_threads(call, jobs)
+        # On a small table the threads would only queue for the interpreter. Side by side, jobs also
+        # round differently from run to run, and a checkpoint would not be recognised.
+        is_serial = self.dataset.table.rows < SMALL_TABLE or self.session.checkpoint is not None
+        return [job() for job in jobs] if is_serial else map_threads(call, jobs)
 
     def tune(self, *tasks: Task) -> list[Prior]:
         """Learn each task's kernel, in parallel."""
-        with self.session.progress.step("learning kernels", None):
-            priors = self.together(*(partial(self._prior, task) for task in tasks))
+        rows = min(search_rows(self.dataset.table.rows, self.session.memory), len(self.pilot.block))
+        jobs = [partial(self._prior, task, rows) for task in tasks]
+
+        def learn() -> list[Prior]:
+            with self.session.progress.step("learning kernels", None):
+                return (
+                    self.together(*jobs)
+                    if self.dataset.table.rows < SMALL_TABLE
+                    else map_threads(call, jobs)
+                )
+
+        learned = [(t.family, self._pilot_targets(t) if t.is_learned else None) for t in tasks]
+        priors = self.session.step("learning kernels", [self.pilot, rows, learned], learn)
         self._emphasis += tuple(factor for prior in priors for factor in prior.factors)
         self._inputs |= {role: None for task in tasks for role in task.family.kernels}
         return priors
 
-    def _prior(self, task: Task) -> Prior:
+    def _prior(self, task: Task, rows: int) -> Prior:
         family, dataset = task.family, self.dataset
-        if task.penalty is not None and family.is_fixed:
+        if not task.is_learned:
             return Prior((Component(sum(family.fixed.values(), ())),))
         targets = self._pilot_targets(task)
         search = Search(
             self.pilot, dataset.variables, family, targets, self.information(task), self.engine
         )
-        return search.run(dataset.table.rows)
+        return search.run(rows)
 
     def _pilot_targets(self, task: Task) -> Host:
         """Return a task's targets on the pilot rows, or their main components if they are many."""

@@ -22,6 +22,7 @@ from scalekc.regression.screening import Screen
 
 _START_ROWS, _START_STEPS = 2000, 12
 _REFINE_ROWS, _REFINE_STEPS = 6000, 25
+_MOST_ROWS, _BYTES_PER_ENTRY, _MEMORY_SHARE = 60_000, 150, 0.25
 _FEW_COLUMNS, _MOST_COLUMNS = 24, 48
 _MOST_DIRECTIONS = 8
 _MOST_SHARP_COLUMNS = 6
@@ -29,6 +30,17 @@ _MOST_LINEAR_COLUMNS = 150
 _ACTIVE_SHARE = 0.05
 # Fitted to noise alone, each entry of a linear map gains up to 1.5 in log-likelihood.
 _PRICE_OF_AN_ENTRY = 2.0
+
+
+def search_bytes(rows: float) -> float:
+    """Return the memory of two searches side by side."""
+    return _BYTES_PER_ENTRY * rows**1.5
+
+
+def search_rows(table_rows: int, memory: int) -> int:
+    """Return the rows to learn from. A larger table gets more, if memory holds them."""
+    affordable = (_MEMORY_SHARE * memory / _BYTES_PER_ENTRY) ** (2 / 3)
+    return int(max(_REFINE_ROWS, min(6 * table_rows**0.5, affordable, _MOST_ROWS)))
 
 
 def _revived(model: Model) -> Model:
@@ -99,9 +111,8 @@ class Search:
             for role, stop in zip(roles, stops, strict=True)
         }
 
-    def run(self, table_rows: int) -> Prior:
-        """Return the best kernel found. A larger table gets more rows to learn from."""
-        rows = min(int(max(_REFINE_ROWS, 6 * table_rows**0.5)), len(self.targets))
+    def run(self, rows: int) -> Prior:
+        """Return the best kernel found on some of the pilot rows."""
         # One start trusts the screen. The other is rougher, and treats columns more alike.
         starts = [self._start(0.7, 0.15), self._start(2.0, 0.7)]
         model = starts[0]

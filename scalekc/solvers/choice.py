@@ -20,9 +20,9 @@ _MATRICES_HELD = 8
 _NEGLIGIBLE_COST = 1e10
 
 
-def peak_bytes(features: int) -> float:
-    """Return the memory that a fit with this many features needs."""
-    return _BASE_BYTES + _MATRICES_HELD * 8.0 * features**2
+def matrix_bytes(features: int) -> float:
+    """Return the memory that a fit's square matrices take."""
+    return _MATRICES_HELD * 8.0 * features**2
 
 
 def most_features(memory: int) -> int:
@@ -33,8 +33,9 @@ def most_features(memory: int) -> int:
 def require_memory(features: int, memory: int) -> None:
     """Refuse more features than memory holds."""
     if features > most_features(memory):
+        needed = _BASE_BYTES + matrix_bytes(features)
         raise MemoryLimitError(
-            f"{features:,} centres or features need about {format_bytes(int(peak_bytes(features)))}"
+            f"{features:,} centres or features need about {format_bytes(int(needed))}"
             f" of memory, and the limit is {format_bytes(memory)}. Use at most "
             f"{most_features(memory):,}, or raise memory_limit (no limit allows more than "
             f"{MAX_FEATURES:,})."

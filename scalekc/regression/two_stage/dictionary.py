@@ -38,13 +38,18 @@ def constant(variance: float = 100.0) -> Term:
     return NystromTerm((), {"": np.zeros((1, 1))}, variance)
 
 
+def default_count(rows: int, most: float = MOST_FEATURES) -> int:
+    """Return the features of each stage that some rows call for."""
+    return int(np.clip(5 * rows**0.5, _FEWEST_FEATURES, most))
+
+
 def feature_count(fitter: Fitter, task: Task, most: float = MOST_FEATURES) -> int:
     """Return the features of each stage."""
     memory, count = fitter.session.memory, task.features.count
     if count is None:
-        wanted = np.clip(5 * fitter.dataset.table.rows**0.5, _FEWEST_FEATURES, most)
+        wanted = default_count(fitter.dataset.table.rows, most)
         affordable = most_features(memory) // 2 - fitter.dataset.width
-        count = max(min(int(wanted), affordable), _FEWEST_FEATURES)
+        count = max(min(wanted, affordable), _FEWEST_FEATURES)
     require_memory(2 * count, memory)
     return count
 

@@ -15,7 +15,7 @@ from scalekc.regression.influence import Buckets, Estimate, centred, factor_sums
 from scalekc.regression.propensity import Propensity
 from scalekc.regression.ridge import Fitter
 from scalekc.regression.two_stage.equation import Equation
-from scalekc.regression.two_stage.moments import Moments, Terms
+from scalekc.regression.two_stage.moments import JointGram, Terms
 from scalekc.regression.two_stage.reach import Reach
 from scalekc.regression.two_stage.solving import Settings, solve_stages
 from scalekc.regression.two_stage.strength import FirstStage, underfit
@@ -42,7 +42,7 @@ class TwoStage:
         self, fitter: Fitter, equation: Equation, terms: Terms, settings: Settings
     ) -> None:
         self.fitter, self.equation, self.settings = fitter, equation, settings
-        self.moments = Moments.measure(fitter.dataset.table, equation, terms, fitter.engine)
+        self.moments = JointGram.measure(fitter.dataset.table, equation, terms, fitter.engine)
         self.stages = solve_stages(self.moments, settings)
         self.features = terms.structural
         self.coefficients = self.moments.structural_basis() @ self.stages.coefficients

@@ -48,7 +48,7 @@ class Terms:
 
 
 @dataclass(frozen=True)
-class Moments:
+class JointGram:
     """Mean products of features that have unit kernel norm, the target and the endogenous columns.
 
     Attributes

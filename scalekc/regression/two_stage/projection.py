@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from scalekc.arrays import Host
-from scalekc.regression.two_stage.moments import Moments
+from scalekc.regression.two_stage.moments import JointGram
 from scalekc.solvers.normal import factorise
 
 _RANK_TOLERANCE = 1e-14
@@ -33,7 +33,7 @@ class Projection:
     weights: Host
 
     @classmethod
-    def of(cls, moments: Moments, variances: Host, penalty: float, least: float = 0.0) -> Self:
+    def of(cls, moments: JointGram, variances: Host, penalty: float, least: float = 0.0) -> Self:
         """Regress on instruments with these prior variances, dropping weights below ``least``."""
         at, roots = moments.instruments, np.sqrt(variances)[:, None]
         energy, directions = np.linalg.eigh(roots * moments.gram[at, at] * roots.T)
@@ -61,12 +61,14 @@ class Projection:
         roots = np.sqrt(self.weights)
         return replace(self.mixed(np.diag(1 / roots)), design=self.design * roots[:, None])
 
-    def _unexplained(self, moments: Moments, roots: Host) -> Host:
+    def _unexplained(self, moments: JointGram, roots: Host) -> Host:
         """Return the covariance of h's scaled features that the instruments leave."""
         at = moments.structural
         return roots[:, None] * (moments.gram[at, at] - self.design.T @ self.design) * roots
 
-    def without_noise(self, moments: Moments, variances: Host, noise: float, count: float) -> Self:
+    def without_noise(
+        self, moments: JointGram, variances: Host, noise: float, count: float
+    ) -> Self:
         """Fade the instruments that predict h's features no better than chance.
 
         What they fit is the features' own noise, which would pull h towards the confounded fit.
@@ -81,7 +83,7 @@ class Projection:
         kept = 1 - chance / np.maximum(count * strength, 1e-30)
         return self.mixed(directions[:, kept > 0] * np.sqrt(kept[kept > 0]))
 
-    def leftover(self, moments: Moments, variances: Host, precision: float) -> tuple[Host, Host]:
+    def leftover(self, moments: JointGram, variances: Host, precision: float) -> tuple[Host, Host]:
         """Return the design and target of the regression on what the instruments leave.
 
         Its coefficients are those of h plus those of the confounding.

@@ -11,7 +11,7 @@ import numpy as np
 
 from scalekc.arrays import Host
 from scalekc.features.base import FeatureMap
-from scalekc.regression.two_stage.moments import Moments, per_feature
+from scalekc.regression.two_stage.moments import JointGram, per_feature
 from scalekc.regression.two_stage.posterior import Posterior
 from scalekc.regression.two_stage.projection import Projection
 from scalekc.solvers.normal import factorise
@@ -77,7 +77,7 @@ class Stages:
     penalty: float
 
 
-def _regression_noise(moments: Moments, count: float) -> float:
+def _regression_noise(moments: JointGram, count: float) -> float:
     """Return the noise variance of the plain regression on h's features."""
     at, variances = moments.structural, per_feature(moments.terms.structural)
     noise = moments.noise(np.zeros(len(variances)))
@@ -90,7 +90,7 @@ def _regression_noise(moments: Moments, count: float) -> float:
 class _Model:
     """The equations for h and then, if it is modelled, for the confounding."""
 
-    def __init__(self, moments: Moments, settings: Settings) -> None:
+    def __init__(self, moments: JointGram, settings: Settings) -> None:
         terms, count = moments.terms, settings.count
         features, self.count = terms.structural, count
         self.least_noise, variances = _regression_noise(moments, count), per_feature(features)
@@ -140,7 +140,7 @@ def _reweighted(projection: Projection, settings: Settings) -> Projection:
     return projection.mixed(np.diag(np.maximum(shortfall, 1 / _MOST_OVERWEIGHT) ** -0.5))
 
 
-def solve_stages(moments: Moments, settings: Settings) -> Stages:
+def solve_stages(moments: JointGram, settings: Settings) -> Stages:
     """Solve, having tuned whatever was not given."""
     model, features = _Model(moments, settings), moments.terms.structural
     size, count, noise = features.size, settings.count, model.least_noise

@@ -13,7 +13,7 @@ from scalekc.errors import ResolutionWarning
 from scalekc.features.base import FeatureMap
 from scalekc.kernels.factor import Factor
 from scalekc.regression.neighbours import neighbour_covariance
-from scalekc.regression.two_stage.moments import Moments, per_feature
+from scalekc.regression.two_stage.moments import JointGram, per_feature
 from scalekc.solvers.normal import factorise
 
 # Below this F, a 95% confidence set for one instrument's effect has no bound.
@@ -41,7 +41,7 @@ class FirstStage:
     freedom: float
 
     @classmethod
-    def fit(cls, moments: Moments, penalty: float, with_instruments: bool = True) -> Self:
+    def fit(cls, moments: JointGram, penalty: float, with_instruments: bool = True) -> Self:
         """Fit with the excluded instruments or without them."""
         terms, gram = moments.terms, moments.gram
         variances = np.concatenate(

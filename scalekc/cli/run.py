@@ -1,0 +1,94 @@
+"""Fit the model of a job file, and write its results. A stopped run goes on when run again."""
+
+import argparse
+import platform
+import sys
+import time
+import warnings
+from contextlib import nullcontext
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from scalekc.cli.cluster import Cluster
+from scalekc.cli.job import Job
+from scalekc.cli.results import Output
+from scalekc.errors import InputError, ScalekcWarning
+from scalekc.estimators.tables import TableFit
+from scalekc.resources import peak_memory
+
+_PACKAGES = ("scalekc", "numpy", "scipy", "pandas", "dask", "zarr")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Declare the command's arguments."""
+    parser.add_argument("job", type=Path, metavar="JOB.toml")
+    parser.add_argument("--overwrite", action="store_true", help="replace earlier results")
+
+
+def run(options: argparse.Namespace) -> None:
+    """Check, fit, query and write."""
+    job = Job.read(options.job)
+    cluster = None if job.cluster is None else Cluster.read(job.cluster, job.folder)
+    output = Output(job, options.overwrite)
+    output.check()
+    table = TableFit(job.model, job.data, job.fit)
+    with output.claimed():
+        if output.finish_publishing():
+            print(f"Finished writing the results of an earlier run to {job.output}.")
+            return
+        started, clock = datetime.now(UTC), time.perf_counter()
+        with cluster.client(output.work) if cluster else nullcontext():
+            _rehearse(job, table, output)
+            checked = time.perf_counter()
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", ScalekcWarning)
+                model = table.fit(output.checkpoint)
+                fitted = time.perf_counter()
+                answers = _answers(job, table, model)
+        messages = [str(w.message) for w in caught if issubclass(w.category, ScalekcWarning)]
+        record = {
+            "settings": job.settings,
+            "versions": {"python": platform.python_version()}
+            | {n: metadata.version(n) for n in _PACKAGES},
+            "seed": model.random_state,
+            "started": started.isoformat(timespec="seconds"),
+            "timings": {
+                "checks": checked - clock,
+                "fit": fitted - checked,
+                "queries": time.perf_counter() - fitted,
+            },
+            "peak_memory": peak_memory(),
+            "diagnostics": model.diagnostics_,
+            "warnings": messages,
+        }
+        output.publish(model, answers, record)
+    for message in messages:
+        print(f"scalekc: warning: {message}", file=sys.stderr)
+    if hasattr(model, "summary"):
+        print(model.summary())
+    print(f"Wrote {job.output}")
+
+
+def _rehearse(job: Job, table: TableFit, output: Output) -> None:
+    """Put each query to a throwaway model, so that none can fail after hours of fitting."""
+    is_new = not output.checkpoint.exists()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            if (model := table.rehearsal(output.checkpoint)) is not None:
+                _answers(job, table, model)
+    except InputError:
+        if is_new:
+            output.discard()
+        raise
+
+
+def _answers(job: Job, table: TableFit, model: Any) -> dict[str, Any]:
+    answers = {}
+    for name, query in job.queries.items():
+        try:
+            answers[name] = table.ask(model, query.method, query.arguments)
+        except InputError as error:
+            raise InputError(f"[queries.{name}]: {error}") from error
+    return answers

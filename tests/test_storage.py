@@ -1,0 +1,162 @@
+"""Model files and checkpoints."""
+
+import json
+import re
+import shutil
+import zipfile
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+import zarr
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import scalekc as kc
+from scalekc.data.scheduler import Scheduler
+from scalekc.data.zarr_writer import write_store
+from scalekc.simulate import DESIGNS
+from scalekc.storage.digest import digest
+from scalekc.storage.tree import Reader, Writer
+from tests.common import DOSES, confounded, default_model, fixed_model
+from tests.saved import MODELS, answers
+
+pytestmark = pytest.mark.filterwarnings("ignore::scalekc.ScalekcWarning")
+SAVED = Path(__file__).parent / "saved"
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_every_estimator_answers_alike_after_a_round_trip(tmp_path, name):
+    model = MODELS[name][0]()
+    model.save(tmp_path / "m.zarr")
+    loaded = kc.load(tmp_path / "m.zarr")
+    assert_allclose(answers(name, loaded), answers(name, model), rtol=1e-9)
+    assert type(loaded) is type(model)
+    assert loaded.diagnostics_ == model.diagnostics_
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_models_of_format_version_one_still_open(tmp_path, name):
+    with zipfile.ZipFile(SAVED / "version-1.zip") as archive:
+        archive.extractall(
+            tmp_path, [own for own in archive.namelist() if own.startswith(f"{name}/")]
+        )
+    expected = json.loads((SAVED / "version-1.json").read_text())[name]
+    assert_allclose(answers(name, kc.load(tmp_path / name)), expected, rtol=1e-5)
+
+
+def test_no_two_dataclasses_share_a_name():
+    sources = [path.read_text("utf-8") for path in Path(kc.__file__).parent.rglob("*.py")]
+    names = re.findall(r"@dataclass.*\nclass ([A-Z]\w+)", "".join(sources))
+    assert [name for name, count in Counter(names).items() if count > 1] == []
+
+
+@given(
+    st.recursive(
+        st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(),
+        lambda inner: (
+            st.lists(inner)
+            | st.tuples(inner, inner)
+            | st.dictionaries(st.integers() | st.text(), inner)
+        ),
+    )
+)
+def test_plain_values_survive_json(value):
+    text = json.dumps(Writer()(value), allow_nan=False)
+    assert digest(Reader([], [])(json.loads(text))) == digest(value)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    fixed_model().fit(confounded(60)).save(tmp_path / "m.zarr")
+    return tmp_path / "m.zarr"
+
+
+@pytest.mark.parametrize("target", ["tree/c/0", "float64/c/0", "float64/zarr.json", "zarr.json"])
+@pytest.mark.parametrize("damage", ["delete", "truncate", "flip"])
+def test_a_damaged_model_is_refused(saved, target, damage):
+    content = bytearray((saved / target).read_bytes())
+    content[0] ^= damage == "flip"
+    (saved / target).write_bytes(content[: len(content) // 2] if damage == "truncate" else content)
+    if damage == "delete":
+        (saved / target).unlink()
+    with pytest.raises(kc.InputError, match=r"m\.zarr"):
+        kc.load(saved)
+
+
+def test_a_newer_model_and_other_stores_are_refused(saved, tmp_path):
+    zarr.open_group(saved).attrs["format_version"] = 2
+    with pytest.raises(kc.InputError, match="upgrade"):
+        kc.load(saved)
+    write_store(tmp_path / "data", [confounded(20)])
+    with pytest.raises(kc.InputError, match="not a scalekc model"):
+        kc.load(tmp_path / "data")
+
+
+def test_saving_replaces_only_a_model_and_only_when_asked(saved, tmp_path):
+    model = fixed_model().fit(confounded(80))
+    write_store(tmp_path / "data", [confounded(20)])
+    for path, overwrite in ((saved, False), (tmp_path / "data", True)):
+        with pytest.raises(kc.InputError, match="exists already"):
+            model.save(path, overwrite=overwrite)
+    model.save(saved, overwrite=True)
+    assert kc.load(saved).diagnostics_["rows"] == 80
+
+
+def test_a_policy_function_is_not_saved_but_can_be_given_again(tmp_path):
+    design = DESIGNS["mountain-car"]
+    model = kc.PolicyValue(**design.roles, features=kc.Nystrom(10)).fit(design.sample(200))
+    model.save(tmp_path / "m")
+    with pytest.raises(kc.InputError, match="set_params"):
+        kc.load(tmp_path / "m").value(design.grid)
+    loaded = kc.load(tmp_path / "m").set_params(policy=model.policy)
+    assert_allclose(loaded.value(design.grid).estimate, model.value(design.grid).estimate)
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """Count the passes that really read 40,000 rows."""
+    made, original = [], Scheduler.sum
+
+    def counted(self, *arguments):
+        made.extend([1] * (self.parts[-1].stop == 40_000))
+        return original(self, *arguments)
+
+    monkeypatch.setattr(Scheduler, "sum", counted)
+    return made
+
+
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_a_checkpoint_serves_only_the_same_data_and_settings(tmp_path, passes, in_memory):
+    def source(data):
+        shutil.rmtree(tmp_path / "data", ignore_errors=True)
+        write_store(tmp_path / "data", [data])
+        return data if in_memory else tmp_path / "data"
+
+    def curve(data, checkpoint=tmp_path / "steps", **options):
+        passes.clear()
+        model = fixed_model(features=kc.Nystrom(20), **options)
+        return model.fit(data, checkpoint=checkpoint).curve(DOSES).estimate
+
+    data = confounded(40_000)
+    first = curve(same := source(data))
+    assert_array_equal(curve(same), first)
+    assert len(passes) == in_memory  # arrays have to be read to be recognised
+    next((tmp_path / "steps").glob("correcting*/float64/c/0")).write_bytes(b"damaged")
+    assert_array_equal(curve(same), first)
+    assert len(passes) == in_memory + 1
+    assert_allclose(curve(same, penalty=1e-2), curve(same, None, penalty=1e-2), atol=1e-8)
+    # Swapped outcomes leave every column's moments as they were.
+    data.loc[[7, 8], "y"] = data.loc[[8, 7], "y"].to_numpy()
+    changed = curve(other := source(data))
+    assert np.abs(changed - first).max() > 1e-7
+    assert_allclose(changed, curve(other, None), atol=1e-8)
+
+
+def test_learned_kernels_are_resumed(tmp_path, capsys):
+    data = confounded(300)
+    fits = [default_model(progress=True).fit(data, checkpoint=tmp_path) for _ in range(2)]
+    assert "resumed: learning kernels" in capsys.readouterr().err
+    assert_array_equal(*(fit.curve(DOSES).estimate for fit in fits))
