@@ -16,6 +16,7 @@ from bench.runner import Choice, Job, Rows, Suite
 from scalekc.simulate import DESIGNS
 
 FIRST_SEED = 2000
+_FIRST_HIDDEN_SEED = 3000  # runs from 2000 on were looked at while those estimators were built
 Plan = dict[str, dict[int, int]]
 """For each design, the number of runs at each number of rows."""
 
@@ -61,11 +62,12 @@ def _jobs(plan: Plan, methods: list[str], choice: Choice) -> Iterator[Job]:
     for design in choice.designs or plan:
         if choice.estimators and DESIGNS[design].estimator not in choice.estimators:
             continue
+        first = _FIRST_HIDDEN_SEED if design.startswith(("iv-", "proxy-")) else FIRST_SEED
         runs = plan.get(design, next(iter(plan.values())))
         for rows in choice.sizes or runs:
             for method in methods:
                 if method in ours or PEERS[method].runs(design, rows):
-                    for seed in range(FIRST_SEED, FIRST_SEED + (choice.seeds or runs.get(rows, 3))):
+                    for seed in range(first, first + (choice.seeds or runs.get(rows, 3))):
                         yield Job(
                             accuracy,
                             {"design": design, "rows": rows, "method": method, "seed": seed},

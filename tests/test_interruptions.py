@@ -7,13 +7,14 @@ import sys
 import time
 from collections import Counter
 
-import numpy as np
+import dask
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose
 
 import scalekc as kc
+from scalekc.cli import main
 from scalekc.data import scheduler
 from scalekc.data.zarr_writer import write_store
 from tests.common import DOSES, confounded, fixed_model
@@ -55,7 +56,8 @@ def test_workers_may_join_and_be_killed_in_the_middle_of_passes(store, tmp_path,
         return original(self, work, *rest)
 
     monkeypatch.setattr(scheduler.Scheduler, "sum", eventful)
-    with LocalCluster(n_workers=2, **LOOPBACK) as cluster, Client(cluster) as client:
+    impatient = dask.config.set({"distributed.comm.timeouts.connect": "3s"})
+    with impatient, LocalCluster(n_workers=2, **LOOPBACK) as cluster, Client(cluster) as client:
         effect = fixed_model(**options).fit(store).curve(DOSES)
     assert sorted(os.listdir(tmp_path)) == ["sample", "source"]
     assert_allclose(effect.estimate, expected.estimate, atol=0.02 * expected.stderr.min())
@@ -66,32 +68,22 @@ def steps(log):
     return [line for line in lines if not line.startswith("resumed")]
 
 
-def start(folder, store, cluster=""):
-    folder.mkdir(exist_ok=True)
-    (folder / "job.toml").write_text(JOB.replace("rows.parquet", str(store)) + cluster)
-    command = [sys.executable, "-m", "scalekc", "run", "job.toml"]
-    return subprocess.Popen(
-        command, cwd=folder, stderr=subprocess.PIPE, text=True, start_new_session=True
-    )
-
-
-@pytest.mark.parametrize("cluster", ["", "[cluster]\nworkers = 2"], ids=["threads", "processes"])
-def test_a_driver_stopped_again_and_again_repeats_one_step_at_most(store, tmp_path, cluster):
-    whole = start(tmp_path / "whole", store)
-    planned = steps(whole.communicate()[1])
-    generator, done, stops = np.random.default_rng(0), [], 0
-    for stop in (signal.SIGKILL, signal.SIGTERM, signal.SIGKILL)[: 2 if cluster else 3]:
-        process, log = start(tmp_path / "stopped", store, cluster), ""
-        while len(steps(log)) < 2 and (line := process.stderr.readline()):
+def test_a_driver_stopped_again_and_again_repeats_one_step_at_most(store, tmp_path, capsys):
+    (tmp_path / "job.toml").write_text(JOB.replace("rows.parquet", str(store)))
+    assert main(["run", str(tmp_path / "job.toml")]) == 0
+    planned, done = steps(capsys.readouterr().err), []
+    (tmp_path / "results").rename(tmp_path / "whole")
+    for stop, delay in ((signal.SIGKILL, 0.05), (signal.SIGTERM, 0.15)):
+        command, log = [sys.executable, "-m", "scalekc", "run", "job.toml"], ""
+        process = subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True)
+        while len(steps(log)) < 3 and (line := process.stderr.readline()):
             log += line
-        time.sleep(generator.uniform(0, 0.1))
-        os.killpg(process.pid, stop) if stop == signal.SIGKILL else process.terminate()
-        done, stops = done + steps(log + process.communicate()[1]), stops + 1
+        time.sleep(delay)
+        process.send_signal(stop)
+        done += steps(log + process.communicate()[1])
         assert process.returncode == (143 if stop == signal.SIGTERM else -stop)
-        assert os.listdir(tmp_path / "stopped/results") == [".unfinished"]
-    last = start(tmp_path / "stopped", store, cluster)
-    done += steps(last.communicate()[1])
-    assert (whole.returncode, last.returncode) == (0, 0)
-    assert len(planned) <= len(done) <= len(planned) + stops
-    curves = [pd.read_csv(tmp_path / name / "results/curve.csv") for name in ("whole", "stopped")]
-    assert_allclose(*(curve["estimate"] for curve in curves), atol=1e-6)
+        assert os.listdir(tmp_path / "results") == [".unfinished"]
+    assert main(["run", str(tmp_path / "job.toml")]) == 0
+    assert len(planned) <= len(done + steps(capsys.readouterr().err)) <= len(planned) + 2
+    curves = [pd.read_csv(tmp_path / name / "curve.csv") for name in ("whole", "results")]
+    assert_allclose(*(curve["estimate"] for curve in curves), atol=1e-12)

@@ -182,6 +182,10 @@ def test_results_stopped_halfway_into_the_folder_are_completed(tmp_path, command
     ]
 
 
+def test_local_workers(command):
+    assert command(JOB + "[cluster]\nworkers = 1")[0] == 0
+
+
 def test_an_existing_scheduler_is_joined_and_left_running(tmp_path, command, cluster):
     (tmp_path / "scheduler.json").write_text(json.dumps({"address": cluster.scheduler_address}))
     assert command(JOB + '[cluster]\nscheduler_file = "scheduler.json"')[0] == 0

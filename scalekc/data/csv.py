@@ -1,15 +1,15 @@
 """Delimited text. DuckDB finds the dialect, and every row then decides each column's type."""
 
 import glob
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import duckdb
-import pandas as pd
 from fsspec.implementations.local import LocalFileSystem
 
-from scalekc.data.columns import require_columns
+from scalekc.data.columns import MAX_LEVELS, require_columns
 from scalekc.data.parts import BLOCK_ROWS
 from scalekc.errors import InputError
 from scalekc.resources import thread_count
@@ -41,7 +41,10 @@ class TextTable:
 
     def __init__(self, connection: Any, source: str, path: str) -> None:
         self._path = path
-        options = "all_varchar=true, header=false, hive_partitioning=false, comment=''"
+        options = (
+            "all_varchar=true, header=false, hive_partitioning=false, comment='', null_padding=true"
+        )
+        options += ", parallel=false"  # padding and quoted line breaks cannot both be parallel
         cells = connection.sql(f"FROM read_csv({duckdb.ConstantExpression(source)}, {options})")
         trimmed = ", ".join(f"nullif(trim({name}), '') AS {name}" for name in cells.columns)
         cells = cells.project(trimmed).filter(f"coalesce({', '.join(cells.columns)}) IS NOT NULL")
@@ -107,11 +110,23 @@ class TextTable:
     def blocks(self, names: list[str]) -> Iterator[dict[str, Any]]:
         """Yield the named columns, a block at a time."""
         table = self._cells.project(", ".join(self.typed(names).values()))
+        spellings: dict[str, dict[str, str]] = {name: {} for name in names}
         for batch in table.to_arrow_reader(BLOCK_ROWS):
-            yield {
-                name: pd.Series(column.to_pandas(strings_to_categorical=True))
-                for name, column in zip(names, batch.columns, strict=True)
-            }
+            pairs = zip(names, batch.columns, strict=True)
+            block = {name: column.to_pandas(strings_to_categorical=True) for name, column in pairs}
+            for name, column in block.items():
+                if column.dtype == "category":
+                    self._require_one_spelling(name, column.cat.categories, spellings[name])
+            yield block
+
+    def _require_one_spelling(self, name: str, labels: Any, seen: dict[str, str]) -> None:
+        for label in labels if max(len(labels), len(seen)) <= MAX_LEVELS else ():
+            first = seen.setdefault(unicodedata.normalize("NFKC", label).casefold(), label)
+            if first != label:
+                raise InputError(
+                    f"Column {name!r} of {self._path!r} holds both {first!a} and {label!a}. If they "
+                    "are one label, spell them alike. If not, rename one."
+                )
 
 
 def _all_read(reading: str, cell: str) -> str:
@@ -151,5 +166,5 @@ def text_table(filesystem: Any, location: str) -> Iterator[TextTable]:
         except duckdb.Error as error:
             cause = " ".join(str(error).partition("Possible")[0].split())[:400]
             raise InputError(
-                f"{location!r} is not UTF-8 text with the same columns in every row: {cause}"
+                f"{location!r} is not UTF-8 text with the same columns and line ending in every row: {cause}"
             ) from error

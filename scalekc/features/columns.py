@@ -1,9 +1,12 @@
-"""The encoded columns themselves, as features."""
+"""The encoded columns themselves, or their normal scores, as features."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
+from scipy.special import ndtr
 
+from scalekc.arrays import Host, beside, namespace
 from scalekc.data.block import Values
 from scalekc.features.base import Term
 from scalekc.kernels.factor import Inner, Panel, constant_panel
@@ -32,3 +35,31 @@ class ColumnTerm(Term):
         if self.role in values:
             return (Inner(values[self.role]),)
         return constant_panel(values, np.ones(self.width))
+
+
+@dataclass(frozen=True)
+class ScoreTerm(ColumnTerm):
+    """One column, bent piecewise linearly so that it is about standard normal."""
+
+    column: int
+    knots: Host
+    scores: Host
+
+    @classmethod
+    def of(cls, role: str, column: int, sample: Host, variance: float) -> Self:
+        """Place the knots at quantiles of a sample of the column."""
+        grid = np.arange(-16, 17) / 4
+        grid = grid[ndtr(-np.abs(grid)) * len(sample) >= 1]
+        knots, position = np.unique(np.quantile(sample, ndtr(grid)), return_inverse=True)
+        return cls(
+            role, 1, variance, column, knots, np.bincount(position, grid) / np.bincount(position)
+        )
+
+    def panel(self, values: Values) -> Panel:
+        """Describe the factor of the features that belongs to the roles in ``values``."""
+        if self.role not in values:
+            return super().panel(values)
+        own = values[self.role][:, self.column : self.column + 1]
+        ramps = (own - beside(own, self.knots[:-1])) / beside(own, np.diff(self.knots))
+        rises = namespace(own).clip(ramps, 0.0, 1.0) @ beside(own, np.diff(self.scores)[:, None])
+        return (Inner(rises + float(self.scores[0])),)

@@ -12,7 +12,7 @@ import pandas as pd
 
 from scalekc.data.block import Values
 from scalekc.features.base import FeatureMap, Term, only
-from scalekc.features.columns import ColumnTerm
+from scalekc.features.columns import ColumnTerm, ScoreTerm
 from scalekc.features.nystrom import NystromTerm, choose_centres
 from scalekc.kernels.factor import Component, Factor
 from scalekc.kernels.formulas import Gaussian, Linear
@@ -27,7 +27,8 @@ from scalekc.solvers.choice import most_features, require_memory
 _GENERIC = ((0.4, 1.0), (1.0, 0.3), (2.5, 0.03))
 _GENERIC_INSTRUMENTS = ((1.0, 0.03), (3.0, 0.003))
 _GENERIC_STATES = ((1.0, 1.0), (3.0, 0.1), (8.0, 0.01))
-_SLOPE_VARIANCE = 0.1
+_SLOPE_VARIANCE = _SCORE_VARIANCE = 0.1
+_MOST_SCORES = 4
 _FEWEST_FEATURES, MOST_FEATURES = 150, 600
 _DOSE_FEATURES = 40
 _CANDIDATES = 8000
@@ -113,6 +114,18 @@ def linear(fitter: Fitter, roles: Iterable[str], variance: float = 1.0) -> tuple
     return tuple(ColumnTerm(role, width, variance / width) for role, width in widths.items())
 
 
+def _scores(fitter: Fitter, roles: list[str]) -> list[Term]:
+    """Return the normal scores of a few numeric columns.
+
+    A hidden cause that acts through a latent index is linear in them, however sharply that bends
+    at the ends of a bounded dose.
+    """
+    values, variables = fitter.pilot.block.values, fitter.dataset.variables
+    numeric = [(r, int(at)) for r in roles for at in np.flatnonzero(~variables[r].is_indicator)]
+    chosen = numeric if len(numeric) <= _MOST_SCORES else []
+    return [ScoreTerm.of(role, at, values[role][:, at], _SCORE_VARIANCE) for role, at in chosen]
+
+
 def _slopes(fitter: Fitter, learned: list[Component], roles: list[str]) -> list[Component]:
     """Return kernels for an effect that is linear in some roles, and varies with the others."""
     lines = tuple(_isotropic(fitter, role, 1.0, Linear()) for role in roles)
@@ -141,6 +154,7 @@ def learned_terms(fitter: Fitter, tasks: Sequence[Task], priors: Sequence[Prior]
     # A function of exogenous roles that served only as an instrument would be an invalid one.
     candidates += _restricted(of_first, exogenous)
     terms = build(fitter, outcome, candidates, count, noise)
+    terms += () if outcome.family.is_plain else tuple(_scores(fitter, endogenous))
 
     instruments = [c for c in of_first if not _is_within(c, exogenous)]
     instruments += [] if first.family.is_plain else generic(fitter, excluded, _GENERIC_INSTRUMENTS)

@@ -48,7 +48,10 @@ class Posterior:
             slopes = np.einsum("ij,ij->j", self.design, solved) - np.square(self.target @ solved)
             offsets = (logarithms - np.log(guesses)) / _LOG_DEVIATION
             value = log_determinant + self.target @ inverse @ self.target + offsets @ offsets
-            gradient = variances * np.bincount(self.groups, slopes) + 2 * offsets / _LOG_DEVIATION
+            gradient = (
+                variances * np.bincount(self.groups, slopes, len(guesses))
+                + 2 * offsets / _LOG_DEVIATION
+            )
             return value / 20, gradient / 20
 
         bounds = np.log(np.column_stack([floors, 1e5 * guesses]))

@@ -70,7 +70,7 @@ class Reach:
     Attributes
     ----------
     counts
-        How many of the table's rows each stands for.
+        How many of the table's rows each stands for. They vouch for no more ground than it does.
     population, population_factor
         The positions of rows that stand for all with equal weights, and their background's factor.
     """
@@ -164,13 +164,13 @@ class Reach:
             most = self._near_doses(theirs, self.doses)[0] @ self.counts
         weights, found = weights / weights.sum(), []
         for piece in np.array_split(np.arange(len(doses)), len(doses) // _PIECE + 1):
-            near = self._near_doses(doses[piece], self.doses) * self.counts
+            near = self._near_doses(doses[piece], self.doses)
             unseen, changes = np.exp(-near @ near_places.T), np.zeros((len(piece), len(places)))
             if (at := np.nonzero(unseen > _NEGLIGIBLE))[0].size:
                 factor = features({role: matrix[piece] for role, matrix in point.items()})
                 fitted = features.fold(self.coefficients, factor) @ self.population_factor.T
                 changes[at] = self._cautious(doses[piece][at[0]], places[at[1]]) - fitted[at]
-            found.append([unseen * changes @ weights, unseen @ weights, near.sum(axis=1)])
+            found.append([unseen * changes @ weights, unseen @ weights, near @ self.counts])
         change, share, rows = np.hstack(found)
         return Shortfall(change, np.maximum(share, np.exp(-most)), np.minimum(rows, most))
 
@@ -181,7 +181,7 @@ class Reach:
             own = {role: matrix[piece] for role, matrix in values.items()}
             doses, places = self.scores.propensity.focus(own), self.scores(own)
             near = self._near_doses(doses, self.doses)
-            unseen = np.exp(-(near * self._near_places(places)) @ self.counts)
+            unseen = np.exp(-np.sum(near * self._near_places(places), axis=1))
             change = self._cautious(doses, places) - self.scores.features(own) @ self.coefficients
             unseen = np.maximum(unseen, self.extent.distances(own) > _FAR_OUTSIDE)
             found.append([unseen * change, unseen, near @ self.counts])

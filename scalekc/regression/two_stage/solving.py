@@ -112,6 +112,10 @@ class _Model:
         self.guesses[len(features.terms) :] *= _CONFOUNDING_GUESS
         # If the exogenous roles' own effects were shrunk, those roles would act as instruments.
         shared = slice(len(terms.own), len(features.terms))
+        if confounded:
+            # The confounding may also be rougher than any kernel, and must not then bend theirs.
+            self.groups = np.r_[self.groups, np.full(len(self.leftover[1]), len(both.terms))]
+            self.guesses, self.ceilings = (np.r_[own, 1.0] for own in (self.guesses, self.ceilings))
         self.floors = 1e-9 * self.guesses
         if not settings.penalty:
             self.floors[shared] = self.guesses[shared] = _SHARED_EMPHASIS * self.guesses[shared]
@@ -122,7 +126,9 @@ class _Model:
         extra = len(self.groups) - design.shape[1]
         stacked = [
             first * np.pad(own.design, ((0, 0), (0, extra))),
-            second * np.hstack([design, design[:, :extra]]),
+            np.hstack(
+                [second * design, second * design[:, : extra - len(design)], np.eye(len(design))]
+            ),
         ]
         return Posterior(
             np.vstack(stacked), np.r_[first * own.target, second * target], self.groups
@@ -164,7 +170,9 @@ def solve_stages(moments: JointGram, settings: Settings) -> Stages:
         # The change from having had fewer features stands for what more would still change.
         kept = np.concatenate([term.leading(_COARSE_SHARE) for term in features.terms])
         coarse = Posterior(
-            posterior.design * np.resize(kept, len(model.groups)), posterior.target, model.groups
+            posterior.design * np.pad(kept, (0, len(model.groups) - size), constant_values=True),
+            posterior.target,
+            model.groups,
         )
         doubts.append((coefficients - coarse.gain(variances)[:size] @ coarse.target)[None, :])
     return Stages(
