@@ -31,7 +31,10 @@ def accuracy(design: str, rows: int, method: str, seed: int) -> Rows:
             answers = PEERS[method](design, data, seed)
         else:
             features = {"features": kc.Neural()} if method == "neural" else {}
-            model = getattr(kc, chosen.estimator)(**chosen.roles, **features).fit(data)
+            try:
+                model = getattr(kc, chosen.estimator)(**chosen.roles, **features).fit(data)
+            except kc.InputError as error:
+                return [{"query": design, "refused": str(error), "mse": np.nan}]
             answers = [query(model) for _, query, _ in asked]
         seconds = time.perf_counter() - started
     warned = any(issubclass(warning.category, kc.ScalekcWarning) for warning in caught)
@@ -58,7 +61,7 @@ def _scores(design: str, answer: object, truth: np.ndarray) -> dict[str, float]:
 
 def _jobs(plan: Plan, methods: list[str], choice: Choice) -> Iterator[Job]:
     ours = [method for method in methods if method not in PEERS]
-    methods = methods if choice.peers is None else ours + choice.peers
+    methods = methods if choice.peers is None else ours[:1] + choice.peers
     for design in choice.designs or plan:
         if choice.estimators and DESIGNS[design].estimator not in choice.estimators:
             continue

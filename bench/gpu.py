@@ -11,10 +11,11 @@ from importlib import import_module
 from importlib.util import find_spec
 
 import numpy as np
+import pandas as pd
 
 import scalekc as kc
 from bench.problem import Problem, rows_of
-from bench.report import table, timed
+from bench.timing import print_table, timed
 from scalekc.engines.choice import entries_per_second, requested_engine
 from scalekc.simulate import DESIGNS
 
@@ -95,7 +96,7 @@ def fits(device: str, shrink: int, centres: int) -> Iterator[dict[str, object]]:
             *timed(lambda p=problem: p.model(device=device).fit(p.x, p.y), 2),
         )
     if find_spec("falkon"):
-        from bench.falkon_peer import time_falkon
+        from bench.peers.falkon_solver import time_falkon
 
         for keops in ("no", "force"):
             seconds, _ = time_falkon(medium, 2, use_cpu=device == "cpu", keops_active=keops)
@@ -110,6 +111,6 @@ if __name__ == "__main__":
     requested_engine("keops", options.device)
     status = subprocess.call([sys.executable, "-m", "pytest", "-q", "-m", "gpu"])
     centres = int(10_000 / options.shrink ** (1 / 3))
-    table(passes(options.device, centres))
-    table(fits(options.device, options.shrink, centres))
+    print_table(pd.DataFrame(passes(options.device, centres)))
+    print_table(pd.DataFrame(fits(options.device, options.shrink, centres)))
     sys.exit(status)

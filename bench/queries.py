@@ -20,7 +20,11 @@ def queries(name: str, seed: int) -> Iterator[tuple[str, Callable, np.ndarray]]:
     """Yield a label, a function from a fitted model to an effect, and the truth."""
     design = DESIGNS[name]
     if name != "treated":
-        yield name, methodcaller(design.query, *design.points), design.truth(*design.points)
+        yield (
+            name,
+            methodcaller(design.query, *design.points, **design.keywords),
+            design.truth(*design.points),
+        )
         return
     grid, population = design.grid, {"x": shifted_covariates(seed)}
     law = norm(CDF_DOSES[:, None] ** 2, np.hypot(CDF_DOSES[:, None] + 1, 1))

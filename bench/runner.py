@@ -50,8 +50,22 @@ class Job:
 
     def __call__(self) -> dict[str, Any]:
         """Return the results, beside the machine that gave them."""
-        rows = [self.arguments | row for row in self.function(**self.arguments)]
+        start = {"measurement": self.function.__name__} | self.arguments
+        rows = [start | row for row in self.function(**self.arguments)]
         return {"rows": rows, "machine": machine()}
+
+
+def plain_tables(frame: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    """Yield each measurement's own rows and columns."""
+    for _, own in frame.groupby("measurement", sort=False):
+        own = own.drop(columns=["measurement", *machine()], errors="ignore").dropna(
+            axis=1, how="all"
+        )
+        yield own.convert_dtypes().rename(
+            columns=lambda name: (
+                name[0].upper() + name[1:] if name.islower() and " " not in name else name
+            )
+        )
 
 
 @dataclass(frozen=True)
@@ -63,7 +77,7 @@ class Suite:
 
     summary: str
     jobs: Callable[[Choice], Iterable[Job]]
-    tables: Callable[[pd.DataFrame], Iterable[pd.DataFrame]]
+    tables: Callable[[pd.DataFrame], Iterable[pd.DataFrame]] = plain_tables
     is_timed: bool = True
 
 

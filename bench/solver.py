@@ -1,18 +1,16 @@
-"""KernelRidge against the Falkon package. It takes about 15 minutes on two cores."""
+"""KernelRidge against the Falkon package."""
 
-import argparse
+from collections.abc import Iterator
+from importlib.util import find_spec
 
-from bench.falkon_peer import time_falkon
 from bench.problem import Problem, rows_of
-from bench.report import table, timed
+from bench.runner import Choice, Job, Rows
+from bench.timing import timed
 
-# Rows, columns, centres, and whether Falkon can also store the kernel matrix in 24 GB.
-CASES = {
-    "main": (10**6, 11, 2000, True),
-    "small": (10**4, 11, 2000, True),
-    "wide": (10**6, 100, 2000, False),
-    "many-centres": (150_000, 11, 8000, False),
-}
+# Rows, columns and centres.
+CASES = (10**4, 11, 2000), (10**6, 11, 2000), (10**6, 100, 2000), (10**6, 11, 8000)
+MOST_STORED_ENTRIES = 2e9  # Falkon can hold that kernel matrix in 24 GB, at 11 columns
+MOST_EXACT_WORK = 1e13
 STREAMING = {
     "16 MiB tiles": {"max_cpu_mem": 2**24},
     "32 MiB tiles": {"max_cpu_mem": 2**25},
@@ -20,34 +18,37 @@ STREAMING = {
     "defaults": {},
 }
 STORED = {"store_kernel_d_threshold": 1}
-TRIAL_ROWS, TRIAL_CENTRES = 30_000, 2000
+TRIAL_ROWS, TRIAL_CENTRES = 20_000, 2000
 
 
-def fastest_streaming(problem: Problem) -> str:
-    """Try each of Falkon's streaming settings on the first rows."""
-    trial = Problem(problem.x[:TRIAL_ROWS], problem.y[:TRIAL_ROWS], TRIAL_CENTRES)
-    return min(STREAMING, key=lambda name: time_falkon(trial, **STREAMING[name])[0])
+def solver(rows: int, columns: int, centres: int) -> Rows:
+    from bench.peers.falkon_solver import time_falkon
 
-
-def compare(rows: int, columns: int, size: int, can_store: bool) -> dict[str, object]:
-    problem, repeats = Problem(*rows_of(rows, columns), size), 5 if rows <= 10**4 else 1
+    problem, repeats = Problem(*rows_of(rows, columns), centres), 7 if rows <= 10**4 else 1
+    can_store = rows * centres <= MOST_STORED_ENTRIES and columns <= 11
     ours, model = timed(lambda: problem.model().fit(problem.x, problem.y), repeats + can_store)
-    name = fastest_streaming(problem)
+    trial = Problem(problem.x[:TRIAL_ROWS], problem.y[:TRIAL_ROWS], TRIAL_CENTRES)
+    name = min(STREAMING, key=lambda name: time_falkon(trial, **STREAMING[name])[0])
     theirs, predict = time_falkon(problem, repeats, **STREAMING[name])
     stored = time_falkon(problem, repeats, **STORED)[0] if can_store else None
-    return {
-        "Rows × columns, centres": f"{rows:,} × {columns}, {size:,}",
-        "scalekc, s": ours,
-        "Its excess": problem.excess(model.predict),
-        "Falkon streaming, s": f"{theirs:.3g} ({name})",
-        "Ratio": theirs / ours,
-        "Falkon storing the kernel, s": stored or "",
-        "Ratio ": stored / ours if stored else "",
-        "Falkon's excess": problem.excess(predict),
-    }
+    is_exact = rows * centres**2 <= MOST_EXACT_WORK
+    return [
+        {
+            "scalekc, s": ours,
+            "Its excess": problem.excess(model.predict) if is_exact else None,
+            "Falkon streaming, s": f"{theirs:.3g} ({name})",
+            "Ratio": theirs / ours,
+            "Ratio, kernel stored": stored and stored / ours,
+            "Falkon's excess": problem.excess(predict) if is_exact else None,
+        }
+    ]
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    table(compare(*CASES[name]) for name in parser.parse_args().cases)
+def jobs(choice: Choice) -> Iterator[Job]:
+    cases = (
+        [(rows, *case[1:]) for rows in choice.sizes for case in CASES[1:]]
+        if choice.sizes
+        else CASES
+    )
+    for case in cases if find_spec("falkon") else ():
+        yield Job(solver, dict(zip(("rows", "columns", "centres"), case, strict=True)))

@@ -1,7 +1,8 @@
 """Every suite, by name."""
 
-from bench import accuracy
+from bench import accuracy, batch, costs, real_data, scale, schedule, solver, sweep
 from bench.peers import PEERS
+from bench.runner import Suite
 
 _AWKWARD = ["categories", "binary-outcome", "kink", "rotated", "skewed"]
 _CHAINED = ["treated", "abrevaya", "subgroups", "front-door", "mediation", "two-periods"]
@@ -58,4 +59,32 @@ SUITES = {
         {"catch": {10**5: 5}, "mountain-car": {10**6: 2}},
         ["scalekc", "fitted-q"],
     ),
+    "images": accuracy.suite(
+        "neural features on pictures, beside fixed kernels and a network that ignores confounding",
+        dict.fromkeys(
+            ["image-back-door", "image-front-door", "image-iv", "image-proxy"], {5000: 5}
+        ),
+        ["neural", "recipe", "network", "scalekc"],
+        by_median=True,
+    ),
+    "neural": accuracy.suite(
+        "neural features on tables",
+        {"proxy-demand": {5000: 5, 50_000: 5}, "iv-demand": {10**4: 5}},
+        ["neural"],
+        by_median=True,
+    ),
+    "peers": accuracy.suite(
+        "time and error of a curve, against general-purpose learners",
+        {"nonlinear": {10**4: 3, 10**5: 1, 10**6: 1}, "colangelo-lee-binary": {10**5: 1}},
+        ["scalekc", "trees", "nystroem", "falkon", "econml", "doubleml"],
+        is_timed=True,
+    ),
+    "schedule": Suite("neural IV's training, against the published schedule", schedule.jobs),
+    "solver": Suite("KernelRidge, against the Falkon package", solver.jobs),
+    "scale": Suite("one solve from memory, from Zarr and on clusters", scale.jobs),
+    "costs": Suite("each estimator's time, against DoseResponse's", costs.time_jobs),
+    "memory": Suite("each estimator's peak memory, from Zarr", costs.memory_jobs, is_timed=False),
+    "sweep": Suite("other shapes, sources, features and interfaces", sweep.jobs),
+    "batch": Suite("large jobs and their plans, stopped jobs, and scheduler load", batch.jobs),
+    "real-data": Suite("public data, from the folder in --data", real_data.jobs, is_timed=False),
 }

@@ -10,6 +10,7 @@
 #SBATCH --signal=B:USR1@120
 
 # Shortly before the time limit, queue the job again. The next run goes on from the checkpoint.
-trap 'scontrol requeue "$SLURM_JOB_ID"' USR1
+trap 'kill "$run"; wait "$run"; scontrol requeue "$SLURM_JOB_ID"' USR1
 scalekc run "$1" &
-wait $!
+run=$!
+wait "$run"

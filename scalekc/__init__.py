@@ -26,6 +26,7 @@ from scalekc.features.fourier import RandomFourier
 from scalekc.features.nystrom import Nystrom
 from scalekc.inference.effect import Effect
 from scalekc.kernels.formulas import Gaussian, Linear, Matern
+from scalekc.neural.option import Neural
 from scalekc.solvers.cg import ConjugateGradient
 
 __version__ = "0.1.0"
@@ -48,6 +49,7 @@ __all__ = [
     "Matern",
     "Mediation",
     "MemoryLimitError",
+    "Neural",
     "NotConvergedError",
     "Nystrom",
     "OverlapWarning",

@@ -155,8 +155,10 @@ def test_a_checkpoint_serves_only_the_same_data_and_settings(tmp_path, passes, i
     assert_allclose(changed, curve(other, None), atol=1e-8)
 
 
-def test_learned_kernels_are_resumed(tmp_path, capsys):
-    data = confounded(300)
-    fits = [default_model(progress=True).fit(data, checkpoint=tmp_path) for _ in range(2)]
-    assert "resumed: learning kernels" in capsys.readouterr().err
-    assert_array_equal(*(fit.curve(DOSES).estimate for fit in fits))
+def test_every_step_of_a_learned_fit_is_resumed(tmp_path, capsys):
+    data, model = confounded(12_000), default_model(progress=True, features=kc.Nystrom(20))
+    first = model.fit(data, checkpoint=tmp_path).curve(DOSES).estimate
+    capsys.readouterr()
+    assert_array_equal(model.fit(data, checkpoint=tmp_path).curve(DOSES).estimate, first)
+    identifying, *later = capsys.readouterr().err.splitlines()
+    assert "identifying" in identifying and len(later) > 3 and all("resumed" in s for s in later)

@@ -34,7 +34,11 @@ class Peer:
 
 
 def _is_curve(design: Design) -> bool:
-    return design.roles == DESIGNS["nonlinear"].roles and design is not DESIGNS["treated"]
+    return (
+        design.roles == DESIGNS["nonlinear"].roles
+        and design is not DESIGNS["treated"]
+        and not callable(design.grid)
+    )
 
 
 def _is_hidden(design: Design) -> bool:
@@ -42,7 +46,9 @@ def _is_hidden(design: Design) -> bool:
 
 
 PEERS = {
-    "recipe": Peer("recipe.estimates", lambda d: d.estimator in _OBSERVED, most_rows=10**4),
+    "recipe": Peer(
+        "recipe.estimates", lambda d: d.estimator in _OBSERVED or callable(d.grid), most_rows=10**4
+    ),
     "trees": Peer("learners.trees", _is_curve),
     "nystroem": Peer("learners.nystroem", _is_curve),
     "falkon": Peer("learners.falkon_ridge", _is_curve, "falkon"),
@@ -50,6 +56,7 @@ PEERS = {
     "doubleml": Peer(
         "learners.doubleml_means", lambda d: _is_curve(d) and len(d.grid) == 2, "doubleml"
     ),
-    "regression": Peer("hidden.plain_regression", _is_hidden),
+    "regression": Peer("hidden.plain_regression", lambda d: _is_hidden(d) and not callable(d.grid)),
+    "network": Peer("hidden.plain_network", lambda d: callable(d.grid), "torch"),
     "fitted-q": Peer("hidden.fitted_q", lambda d: d.estimator == "PolicyValue"),
 }

@@ -21,6 +21,12 @@ def plain_regression(name: str, data: Data, seed: int) -> list[np.ndarray]:
     return [kc.KernelRidge().fit(inputs, data["y"]).predict(grid)]
 
 
+def plain_network(name: str, data: Data, seed: int) -> list[np.ndarray]:
+    """Regress the outcome on the picture alone, with the default network."""
+    model = kc.DoseResponse("a", "y", None, features=kc.Neural(), debias=False).fit(data)
+    return [model.curve(*DESIGNS[name].points).estimate]
+
+
 def fitted_q(name: str, data: Data, seed: int) -> list[np.ndarray]:
     """Fitted Q evaluation with a regression tree, whose leaves are refitted between regrowths."""
     design = DESIGNS[name]

@@ -7,7 +7,8 @@ Kernel matrices are factorised at their first 1,200 rows. That is exact at 1,000
 from math import prod
 
 import numpy as np
-from scipy.spatial.distance import cdist, pdist
+from sklearn.linear_model import RidgeCV
+from sklearn.metrics import euclidean_distances
 
 from bench.queries import CDF_DOSES, CDF_VALUES, RECEIVED, shifted_covariates
 from scalekc.simulate import DESIGNS
@@ -23,13 +24,14 @@ class Block:
         is_discrete = values.dtype.kind in "ibT"
         values = np.unique(values, return_inverse=True)[1] if values.dtype.kind == "T" else values
         self.values = values.reshape(len(values), -1).astype(float)
-        self.scale = 1e-3 if is_discrete else np.median(pdist(self.values[:1000], "sqeuclidean"))
+        first = self.values[:1000]
+        self.scale = 1e-3 if is_discrete else np.median(euclidean_distances(first, squared=True))
         self.own = self(self.values)
 
     def __call__(self, points: object) -> np.ndarray:
         """Return the kernel between points and the first rows."""
         points = np.reshape(points, (-1, self.values.shape[1]))
-        return np.exp(-cdist(points, self.values[:RANK], "sqeuclidean") / self.scale)
+        return np.exp(-euclidean_distances(points, self.values[:RANK], squared=True) / self.scale)
 
 
 def features(*blocks: Block) -> tuple[np.ndarray, np.ndarray]:
@@ -55,10 +57,33 @@ def smoother(blocks: list[Block], tuned_on: np.ndarray) -> np.ndarray:
     return basis @ rotation / (energy + rows * min(PENALTIES, key=loss)) @ design.T
 
 
+def _two_stages(k: dict[str, Block], centred: np.ndarray, grid: np.ndarray) -> np.ndarray:
+    """Return kernel IV or, given an outcome proxy, KPV, with the rows split in two."""
+    half, own = len(centred) // 2, k.get("w", k["a"])
+    sources = features(k["z"], *[k["a"]] * ("w" in k))[0]
+    targets, basis = features(own)
+    first = RidgeCV(half * PENALTIES, fit_intercept=False).fit(sources[:half], targets[:half])
+    predicted = first.predict(sources[half:])
+    if "w" not in k:
+        second = RidgeCV(half * PENALTIES, fit_intercept=False).fit(predicted, centred[half:])
+        return second.predict(own(grid) @ basis)
+    doses, basis = features(k["a"])
+    values, vectors = np.linalg.eigh(predicted @ predicted.T * (doses[half:] @ doses[half:].T))
+    inverses = (vectors / (values + half * penalty) for penalty in PENALTIES)
+    duals = [
+        (own @ (vectors.T @ centred[half:]), np.sum(own * vectors, axis=1)) for own in inverses
+    ]
+    dual, _ = min(duals, key=lambda pair: np.mean(np.square(pair[0] / pair[1])))
+    return k["a"](grid) @ basis @ doses[half:].T @ (dual * (predicted @ targets.mean(axis=0)))
+
+
 def estimates(name: str, data: dict[str, np.ndarray], seed: int) -> list[np.ndarray]:
     """Answer the design's queries, in the order of `bench.queries`."""
     design, mean = DESIGNS[name], data["y"].mean()
+    grid = design.points[0]
     k = {key: Block(values) for key, values in data.items() if key != "y"}
+    if "z" in k:
+        return [mean + _two_stages(k, data["y"] - mean, grid)]
     outcome = smoother(list(k.values()), (data["y"] - mean)[:, None])
     alpha = outcome @ (data["y"] - mean)
 
@@ -66,7 +91,7 @@ def estimates(name: str, data: dict[str, np.ndarray], seed: int) -> list[np.ndar
         return smoother([k[key] for key in given], features(k[of])[0][:, -100:])
 
     if name == "treated":
-        doses, x = k["a"](design.grid) * alpha, k["x"].own
+        doses, x = k["a"](grid) * alpha, k["x"].own
         treated = k["a"](RECEIVED)[0] @ embedding("x", "a") @ x
         below = data["y"][:, None] <= CDF_VALUES
         cdf = k["a"](CDF_DOSES) * x.mean(axis=0) @ outcome @ (below - below.mean(axis=0))
@@ -74,19 +99,18 @@ def estimates(name: str, data: dict[str, np.ndarray], seed: int) -> list[np.ndar
         return [mean + doses @ treated, mean + doses @ others, below.mean(axis=0) + cdf]
     if design.estimator == "DoseResponse":
         others = prod(block.own for key, block in k.items() if key != "a")
-        return [mean + k["a"](design.grid) @ (alpha * others.mean(axis=0))]
+        return [mean + k["a"](grid) @ (alpha * others.mean(axis=0))]
     if "v" in k:
         at = k["v"](design.second_grid)
-        return [
-            mean + k["a"](design.grid) * alpha @ (at * (at @ embedding("x", "v") @ k["x"].own)).T
-        ]
-    if name == "front-door":
-        mediator = k["a"](design.grid) @ embedding("m", "a") @ k["m"].own
-        return [mean + mediator @ (alpha * k["a"].own.mean(axis=0))]
+        return [mean + k["a"](grid) * alpha @ (at * (at @ embedding("x", "v") @ k["x"].own)).T]
+    if design.estimator == "FrontDoor":
+        mediator = k["a"](grid) @ embedding("m", "a") @ k["m"].own
+        theirs = k["a"](design.keywords["received"]) if design.keywords else k["a"].own
+        return [mean + mediator @ (alpha * theirs.mean(axis=0))]
     dose, between, background = ("a", "m", "x") if name == "mediation" else ("a1", "x2", "x1")
     paired = k[background].own.T @ k[background].own / len(data["y"])
     passage = embedding(between, dose, background) @ k[between].own * paired
     if name == "mediation":
-        return [mean + k["a"](design.grid) * alpha @ (k["a"](design.second_grid) @ passage).T]
-    first, second = k["a1"](design.grid[:, 0]), k["a2"](design.grid[:, 1])
+        return [mean + k["a"](grid) * alpha @ (k["a"](design.second_grid) @ passage).T]
+    first, second = k["a1"](grid[:, 0]), k["a2"](grid[:, 1])
     return [mean + (first * second * (first @ passage)) @ alpha]

@@ -19,7 +19,7 @@ _PUBLIC: dict[str, Any] = {name: getattr(scalekc, name) for name in scalekc.__al
 ESTIMATORS = {name: kind for name, kind in _PUBLIC.items() if hasattr(kind, "fit")}
 _OPTIONS = {
     "kernel": ("Gaussian", "Matern", "Linear"),
-    "features": ("Nystrom", "RandomFourier"),
+    "features": ("Nystrom", "RandomFourier", "Neural"),
     "solver": ("ConjugateGradient",),
 }
 _QUERIES = (

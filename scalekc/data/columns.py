@@ -24,6 +24,7 @@ class Dates(np.ndarray[Any, Any]):
 
 MAX_LEVELS = 1000
 _MAX_DIGIT_CODES = 100
+_SMALLEST_SIDE = 8
 _NUMBER_LIKE = re.compile(r"[-+(]?[$€£]?\s*[.,]?\d[\d\s.,'/:T-]*([eE][-+]?\d+)?[Z%$€£)]?")
 _NUMERIC_KINDS = {"floating", "integer", "mixed-integer-float", "decimal"}
 
@@ -75,6 +76,11 @@ def _as_matrix(name: str, raw: Any) -> Column:
 def is_category(column: Column) -> bool:
     """Tell a categorical from a matrix of numbers."""
     return isinstance(column, pd.Categorical)
+
+
+def is_image(shape: tuple[int, ...]) -> bool:
+    """Tell whether one row's shape is a picture's, with or without channels."""
+    return len(shape) in (2, 3) and sorted(shape)[-2] >= _SMALLEST_SIDE
 
 
 def missing_rows(column: Column) -> Any:

@@ -124,8 +124,8 @@ class TextTable:
             first = seen.setdefault(unicodedata.normalize("NFKC", label).casefold(), label)
             if first != label:
                 raise InputError(
-                    f"Column {name!r} of {self._path!r} holds both {first!a} and {label!a}. If they "
-                    "are one label, spell them alike. If not, rename one."
+                    f"Column {name!r} of {self._path!r} holds both {first!a} and {label!a}. If "
+                    "they are one label, spell them alike. If not, rename one."
                 )
 
 
@@ -166,5 +166,6 @@ def text_table(filesystem: Any, location: str) -> Iterator[TextTable]:
         except duckdb.Error as error:
             cause = " ".join(str(error).partition("Possible")[0].split())[:400]
             raise InputError(
-                f"{location!r} is not UTF-8 text with the same columns and line ending in every row: {cause}"
+                f"{location!r} is not UTF-8 text with the same columns and line ending in every "
+                f"row: {cause}"
             ) from error

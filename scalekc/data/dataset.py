@@ -1,6 +1,7 @@
 """Check and encode a source, given the role of each column."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
@@ -10,14 +11,16 @@ import pandas as pd
 
 from scalekc.data.block import Block
 from scalekc.data.columns import Columns, as_column, is_category
-from scalekc.data.encoding import Numbers, Variable
+from scalekc.data.encoding import Categories, Numbers, Variable
+from scalekc.data.hashing import Purpose, uniform
 from scalekc.data.parts import BLOCK_ROWS, Part, load
 from scalekc.data.scan import INCOMPLETE, RawBlock, scan_block
 from scalekc.data.scheduler import Scheduler
 from scalekc.data.table import Session, Table
 from scalekc.errors import InputError
 
-MAX_WIDTH = 5000
+MAX_WIDTH, MAX_NETWORK_WIDTH = 5000, 250_000
+_RAW_MEMORY_SHARE, _FEWEST_RAW_ROWS = 0.2, 300
 _PILOT_ROWS = 32_000
 _PILOT_ENTRIES = 2e7
 _BLOCK_ENTRIES = 2**22
@@ -55,6 +58,8 @@ class Schema:
         The roles in which a column with two values is a category.
     derivation
         How the roles' columns come from those that are read, if they differ.
+    shapes
+        The shape of one row of each name, if networks are to read them.
     """
 
     roles: Mapping[str, Sequence[str]]
@@ -64,6 +69,7 @@ class Schema:
     groups: str | None = None
     drop_missing: bool = False
     derivation: Derivation | None = None
+    shapes: Mapping[str, tuple[int, ...]] | None = None
 
     def names_of(self, roles: Collection[str]) -> list[str]:
         """Return the columns of some roles."""
@@ -121,6 +127,12 @@ def prepare(
     """Scan a source once, and encode it in its own way or else as an earlier one was ``fitted``."""
     raw = raw_table(parts, schema, session)
     size, sample_size = raw.rows, uniform_rows(raw.rows, len(schema.names))
+    if schema.shapes:
+        row_bytes = 24 * sum(map(math.prod, schema.shapes.values()))  # it is copied twice
+        affordable = min(
+            _RAW_MEMORY_SHARE * session.memory / row_bytes, _PILOT_ENTRIES / row_bytes * 12
+        )
+        sample_size = min(sample_size, max(affordable, _FEWEST_RAW_ROWS))
     measure = partial(
         scan_block,
         measured=schema.names_of(schema.roles),
@@ -142,28 +154,57 @@ def prepare(
         denser = partial(measure, rate=sample_size / found["rows"])
         found = raw.sum(denser, "sampling the complete rows")
     variables = {
-        role: Variable(tuple(found["columns"][n].codec(role in schema.treatments) for n in names))
+        role: Variable(tuple(_codec(found["columns"][name], role, schema) for name in names))
         for role, names in schema.roles.items()
     }
     for role, variable in (fitted or {}).items():
-        _require_same_constants(variable, variables[role])
+        _require_same_constants(variable.raw, variables[role])
         variables[role] = variable
     variables |= schema.derivation.recoded(variables) if schema.derivation else {}
-    width = sum(variable.width for variable in variables.values())
-    if width > MAX_WIDTH:
+    width = sum(variable.raw.width for variable in variables.values())
+    if width > (most := MAX_NETWORK_WIDTH if schema.shapes else MAX_WIDTH):
         raise InputError(
-            f"The columns and category levels number {width:,}; the limit is {MAX_WIDTH:,}."
+            f"The columns and category levels number {width:,}; the limit is {most:,}."
+            + " With features=Neural() it is higher." * (most == MAX_WIDTH)
         )
     encoder = _Encoder(schema, variables, found["weight"], found["rows"] < size)
     sample = Block.concatenate([encoder.encode(block) for block in found["sample"]])
-    if len(sample) == found["rows"]:
+    table = raw.read_by(partial(encoder.blocks, _BLOCK_ENTRIES // (width + 1)), found["rows"])
+    return _with_sample(Dataset(table, variables, sample, dropped, schema.groups is not None))
+
+
+def _codec(summary: Any, role: str, schema: Schema) -> Numbers | Categories:
+    codec, shape = (
+        summary.codec(role in schema.treatments),
+        (schema.shapes or {}).get(summary.name, ()),
+    )
+    return codec.as_array(shape) if len(shape) > 1 else codec
+
+
+def _with_sample(dataset: Dataset) -> Dataset:
+    """Make the sample a table of its own, and the whole table if it holds every row."""
+    table, sample = dataset.table, dataset.sample
+    if dataset.is_in_sample:
         # Consecutive codes spread perfectly over the buckets from which errors are estimated.
         sample = replace(sample, groups=pd.factorize(sample.groups)[0])
-        table = Table.of(sample, session, is_source=True)
-    else:
-        table = raw.read_by(partial(encoder.blocks, _BLOCK_ENTRIES // (width + 1)), found["rows"])
-    sample = sample.reweighted(sample.weights)
-    return Dataset(table, variables, sample, dropped, schema.groups is not None)
+        table = Table.of(sample, table.session, is_source=True)
+    return replace(dataset, table=table, sample=sample.reweighted(sample.weights))
+
+
+def resampled(
+    dataset: Dataset, function: Callable[[Block], Block], variables: dict[str, Variable]
+) -> Dataset:
+    """Return the data set whose blocks have passed through a function, with a sample to suit."""
+    table = dataset.table.mapped(function)
+    rate = uniform_rows(table.rows, sum(own.width for own in variables.values())) / table.rows
+    sample = Block.concatenate(
+        table.sum(partial(_drawn, rate, table.session.seed), "applying networks")
+    )
+    return _with_sample(replace(dataset, table=table, variables=variables, sample=sample))
+
+
+def _drawn(rate: float, seed: int, block: Block) -> list[Block]:
+    return [block[np.flatnonzero(uniform(block.rows, seed, Purpose.PILOT) < rate)]]
 
 
 def _require_same_constants(fitted: Variable, found: Variable) -> None:

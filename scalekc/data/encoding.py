@@ -1,6 +1,6 @@
 """Unit-free coordinates: numbers are standardised and categories become indicators."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,23 @@ from scalekc.errors import InputError
 
 @dataclass(frozen=True)
 class Numbers:
-    """The encoding of one name's numeric columns. Constant columns are left out."""
+    """The encoding of one name's numeric columns. Constant columns are left out.
+
+    An array with a ``shape`` keeps every entry, and all have one mean and scale.
+    """
 
     name: str
     mean: Host
     scale: Host
     is_date: bool
     headers: tuple[str, ...] = ()
+    shape: tuple[int, ...] = ()
+
+    def as_array(self, shape: tuple[int, ...]) -> "Numbers":
+        """Return the encoding under which entries stay comparable, as pixels must."""
+        scale = np.sqrt(np.mean(np.square(self.scale)) + self.mean.var()) * self.varies.any()
+        mean, scales = (np.full(len(self.mean), value) for value in (self.mean.mean(), scale))
+        return replace(self, mean=mean, scale=scales, shape=shape if scale else ())
 
     @property
     def varies(self) -> Host:
@@ -122,9 +132,14 @@ class Variable:
     codecs: tuple[Numbers | Categories, ...]
 
     @property
+    def raw(self) -> "Variable":
+        """The columns that the user gives."""
+        return self
+
+    @property
     def names(self) -> list[str]:
         """The names that the user gave."""
-        return [codec.name for codec in self.codecs]
+        return [codec.name for codec in self.raw.codecs]
 
     @property
     def labels(self) -> list[str]:

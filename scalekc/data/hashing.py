@@ -13,6 +13,7 @@ class Purpose(IntEnum):
     PILOT = 1
     IMPORTANCE = 2
     BUCKET = 3
+    HELD_OUT = 4
 
 
 def uniform(keys: Host, seed: int, purpose: Purpose) -> Host:

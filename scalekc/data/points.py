@@ -1,5 +1,6 @@
 """Read the points that a user gives: doses, modifiers or centres."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from scalekc.data.block import Values
-from scalekc.data.columns import Columns, as_column, is_category, require_columns
+from scalekc.data.columns import Columns, as_column, is_category, is_image, require_columns
 from scalekc.data.encoding import Variable
 from scalekc.data.parts import load
 from scalekc.data.sources import columns_in_memory, open_source
@@ -18,7 +19,7 @@ MAX_POINTS = 50_000
 
 def split_points(points: Any, variables: Mapping[str, Variable], what: str) -> dict[str, Any]:
     """Return the raw values of each named column, from a table or from an array in order."""
-    codecs = [codec for variable in variables.values() for codec in variable.codecs]
+    codecs = [codec for variable in variables.values() for codec in variable.raw.codecs]
     labels = [label for codec in codecs for label in codec.labels]
     if isinstance(points, pd.DataFrame) and codecs[0].name not in points:
         require_columns(labels, points)  # the columns of one 2-D array, each under its own label
@@ -31,6 +32,10 @@ def split_points(points: Any, variables: Mapping[str, Variable], what: str) -> d
     if isinstance(points, pd.Series | pd.Index) and widths == [1]:
         return {codecs[0].name: points}
     array = points if is_plain else np.array(points, dtype=object)
+    if array.ndim > 2 and math.prod(array.shape[1:]) == sum(widths):
+        array = array.reshape(len(array), -1)
+    elif array.size == sum(widths) and is_image(array.shape):
+        array = array.ravel()
     if array.ndim < 2:
         array = array.reshape((-1, 1) if sum(widths) == 1 else (1, -1))
     if array.ndim != 2 or array.shape[1] != sum(widths) or not 0 < len(array) <= MAX_POINTS:

@@ -8,10 +8,11 @@ from typing import Any
 import dask
 import numpy as np
 import pandas as pd
+from dask.delayed import Delayed
 
 from scalekc.data.columns import Columns, as_column, require_columns, row_count
 from scalekc.data.files import File
-from scalekc.data.parts import Part, consecutive_parts, even_ranges
+from scalekc.data.parts import Part, consecutive_parts, even_ranges, load
 from scalekc.errors import InputError
 from scalekc.resources import memory_budget
 
@@ -43,12 +44,25 @@ def open_source(
         from scalekc.data.zarr_reader import array_parts
 
         return array_parts(arrays, fill_absent)
-    columns = {name: as_column(name, array) for name, array in arrays.items()}
+    columns = {name: _shaped(name, array) for name, array in arrays.items()}
     return [
         Part(start, stop, {name: column[start:stop] for name, column in columns.items()})
         for start, stop in even_ranges(row_count(columns), threads)
         if stop > start
     ]
+
+
+def _shaped(name: str, array: Any) -> Any:
+    """Read a column, leaving the rows of an image their shape."""
+    column = as_column(name, array)
+    return column.reshape(array.shape) if getattr(array, "ndim", 1) > 2 else column
+
+
+def row_shapes(parts: list[Part], names: list[str]) -> dict[str, tuple[int, ...]]:
+    """Read one part, and return the shape of one row of each name."""
+    content = parts[0].content if parts else dict.fromkeys(names, ())
+    data = content.compute() if isinstance(content, Delayed) else load(content)
+    return {name: tuple(np.shape(data[name])[1:]) for name in names}
 
 
 def columns_in_memory(data: Any, names: list[str]) -> Columns:

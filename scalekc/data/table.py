@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
 
+from dask.delayed import Delayed
+
 from scalekc.data.block import Block
 from scalekc.data.parts import Part, even_ranges, load
 from scalekc.data.progress import Progress
@@ -77,6 +79,21 @@ class Table:
         """Return the same parts, split into blocks by another reader."""
         return type(self)(self._scheduler, reader, rows, self.session, self._is_source)
 
+    def mapped(self, function: Callable[[Block], Block]) -> Self:
+        """Return the table whose blocks have passed through a function."""
+        return self.read_by(partial(_mapped, function, self._reader), self.rows)
+
+    @property
+    def part_count(self) -> int:
+        """The number of runs of rows that can be read by themselves."""
+        return len(self._scheduler.parts)
+
+    def blocks_of(self, position: int) -> Iterator[Block]:
+        """Read one part, in this process."""
+        part = self._scheduler.parts[position]
+        content = part.content.compute() if isinstance(part.content, Delayed) else part.content
+        return self._reader(part.start, content)
+
     def kept(self, place: Callable[[Block], Block], capacity: Callable[[], float]) -> Self:
         """Return the same blocks moved by ``place``, and kept until the session is closed."""
         if self._kept is None:
@@ -110,6 +127,12 @@ class Table:
             return compute()
         self.session.passes.append(label)
         return self.session.step(label, work, compute)
+
+
+def _mapped(
+    function: Callable[[Block], Block], reader: Reader, start: int, content: Any
+) -> Iterator[Block]:
+    return map(function, reader(start, content))
 
 
 def _whole(start: int, content: Any) -> Iterator[Block]:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
+from copy import copy
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any, Self
@@ -11,22 +12,27 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError as SklearnNotFittedError
 
+from scalekc.data.block import Block
 from scalekc.data.dataset import Schema, prepare
 from scalekc.data.encoding import Variable
 from scalekc.data.points import encode_points
 from scalekc.data.progress import Progress
 from scalekc.data.scheduler import parallelism
-from scalekc.data.sources import open_source
+from scalekc.data.sources import open_source, row_shapes
 from scalekc.data.table import Session
 from scalekc.engines.choice import fastest_engine, requested_engine
 from scalekc.errors import InputError, ScalekcError
 from scalekc.features.fourier import RandomFourier
 from scalekc.features.nystrom import Nystrom
+from scalekc.neural.lifting import Lifted, lift
+from scalekc.neural.objectives import OneStage, TwoStages
+from scalekc.neural.option import Neural
 from scalekc.regression.given import fixed_factors, kernels_by_role
 from scalekc.regression.growth import Growth, feature_ladder
 from scalekc.regression.relevance import relevance
 from scalekc.regression.ridge import SMALL_TABLE, Fitter, Regression, Task, role_target
 from scalekc.regression.search import Family
+from scalekc.regression.two_stage.equation import NEXT_STATE, STATE
 from scalekc.resources import blas_threads, memory_budget, thread_count
 from scalekc.solvers.choice import check_solver, require_memory
 from scalekc.storage.archive import holds, write_archive
@@ -54,6 +60,8 @@ class Estimator(BaseEstimator):
     random_state: int = 0
 
     diagnostics_: dict[str, Any] = field(init=False)
+    variables_: dict[str, Variable] = field(init=False)
+    lifted_: Lifted | None = field(init=False)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the fitted model to a new Zarr folder, which `scalekc.load` opens.
@@ -71,12 +79,43 @@ class Estimator(BaseEstimator):
         write_archive(path, MODEL, self._to_save(), overwrite and holds(path, MODEL))
 
     def _to_save(self) -> Self:
-        return self
+        """Return a copy without the user's code, which a file cannot hold."""
+        saved = copy(self)
+        if isinstance(self.features, Neural):
+            saved.features = replace(self.features, networks=None)
+        return saved
+
+    def _objective(self, sample: Block) -> OneStage | TwoStages:
+        """Return the loss by which networks are trained."""
+        raise NotImplementedError
+
+    def _lift(self, fitter: Fitter) -> Fitter:
+        """Note the encoding and, with neural features, train the networks that extend it."""
+        self.variables_, self.lifted_ = fitter.dataset.variables, None
+        if isinstance(self.features, Neural):
+            objective, device = self._objective(fitter.dataset.sample), fitter.engine.device.name
+            dataset, self.lifted_ = lift(
+                fitter.dataset,
+                self.features,
+                objective,
+                {NEXT_STATE: STATE} if STATE in self.variables_ else {},
+                device,
+            )
+            self.variables_, fitter = dataset.variables, Fitter(dataset, fitter.engine, self.solver)
+        return fitter
+
+    def _varying(self, roles: Sequence[str]) -> list[str]:
+        return [role for role in roles if self.variables_[role].width]
 
     def _session(self, schema: Schema | None = None) -> Session:
         """Check the options, before any data are read."""
         if schema is not None:
-            kernels_by_role(self.kernel, [role for role in schema.roles if role != OUTCOME])
+            roles = [role for role in schema.roles if role != OUTCOME]
+            kernels_by_role(self.kernel, roles)
+            if isinstance(self.features, Neural):
+                self.features.check(roles)
+                if self.kernel is not None or self.solver == "falkon":
+                    raise InputError("Neural features take no kernel, and not solver='falkon'.")
         check_solver(self.solver)
         if self.penalty is not None and not (
             isinstance(self.penalty, Real) and 0 < self.penalty < np.inf
@@ -84,9 +123,9 @@ class Estimator(BaseEstimator):
             raise InputError(f"penalty must be a positive number or None, not {self.penalty!r}.")
         if not isinstance(self.random_state, Integral) or self.random_state < 0:
             raise InputError(f"random_state must be a whole number, not {self.random_state!r}.")
-        if not isinstance(self.features, Nystrom | RandomFourier | None):
+        if not isinstance(self.features, Nystrom | RandomFourier | Neural | None):
             raise InputError(
-                f"features must be Nystrom() or RandomFourier(), not {self.features!r}."
+                f"features must be Nystrom(), RandomFourier() or Neural(), not {self.features!r}."
             )
         memory = memory_budget(self.memory_limit)
         if self.features is not None and (count := self.features.count) is not None:
@@ -107,6 +146,8 @@ class Estimator(BaseEstimator):
         session = self._session(schema)
         engine = requested_engine(self.engine, self.device)
         parts = open_source(data, schema.names, session.threads, fill_absent, session.memory)
+        if isinstance(self.features, Neural):
+            schema = replace(schema, shapes=row_shapes(parts, schema.names))
         if checkpoint is not None:
             attach(session, checkpoint, data, parts, schema)
         dataset = prepare(parts, schema, session)
@@ -129,7 +170,9 @@ class Estimator(BaseEstimator):
         kernels = {role: kernels[role] for role in roles if variables[role].width}
         fixed = {role: fixed[role] for role in kernels if role in fixed}
         kept = dict.fromkeys(tuple(r for r in summand if r in kernels) for summand in summands)
-        features = self.features or Nystrom()
+        features = Nystrom() if self.lifted_ else self.features or Nystrom()
+        if self.lifted_ and set(kernels) == set(self.lifted_.factors):
+            fixed = self.lifted_.factors
         given = getattr(features, "centers", None)
         centres = None if given is None else encode_points(given, inputs, "centers")
         family = Family(kernels, [summand for summand in kept if summand], fixed)

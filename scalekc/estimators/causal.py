@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import pandas as pd
 
-from scalekc.data.block import Values
+from scalekc.data.block import Block, Values
 from scalekc.data.dataset import Dataset, Schema, prepare
 from scalekc.data.encoding import Numbers, Variable
 from scalekc.data.points import read_small
@@ -21,15 +21,16 @@ from scalekc.estimators.points import Axis, Grids, crossed, given_axis, small_st
 from scalekc.inference.answer import Answer, describe_point
 from scalekc.inference.effect import Effect
 from scalekc.inference.summary import summarise
+from scalekc.neural.objectives import OneStage, TwoStages
 from scalekc.regression.chain import Chain, Query, Support
 from scalekc.regression.chain_fitting import ChainFitter, Step
 from scalekc.regression.influence import Estimate
-from scalekc.regression.ridge import Fitter
+from scalekc.regression.ridge import Fitter, role_target
 from scalekc.regression.two_stage.structural import Structural
 
 Names = str | Sequence[str]
 
-TREATMENT, COVARIATES = "treatment", "covariates"
+TREATMENT, COVARIATES, MEDIATORS = "treatment", "covariates", "mediators"
 FEWEST_ROWS = 10
 
 
@@ -47,7 +48,6 @@ class CausalEstimator(Estimator, ABC):
 
     debias: bool = True
 
-    variables_: dict[str, Variable] = field(init=False)
     chain_: Any = field(init=False)
     unresolved_: float = field(init=False)
     grids_: Grids = field(init=False)
@@ -101,9 +101,14 @@ class CausalEstimator(Estimator, ABC):
 
     def _fit_with(self, fitter: Fitter) -> Self:
         _check_data(fitter, self._varying_roles())
-        self.variables_ = fitter.dataset.variables
-        self.diagnostics_ = self._fit(fitter)
+        found = self._fit(self._lift(fitter))
+        self.diagnostics_ = found | (self.lifted_.record if self.lifted_ else {})
         return self
+
+    def _objective(self, sample: Block) -> OneStage | TwoStages:
+        step = self._steps()[0]
+        background = self._varying([*step.given, *step.background])
+        return OneStage(role_target(OUTCOME), step.treatments, background, MEDIATORS in background)
 
     def summary(self) -> str:
         """Describe the fit in a few lines.

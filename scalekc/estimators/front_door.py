@@ -8,12 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from scalekc.estimators.base import OUTCOME
-from scalekc.estimators.causal import TREATMENT, CausalEstimator, Estimand, Names
+from scalekc.estimators.causal import MEDIATORS, TREATMENT, CausalEstimator, Estimand, Names
 from scalekc.inference.effect import Effect
 from scalekc.regression.chain import Query
 from scalekc.regression.chain_fitting import Step
-
-MEDIATORS = "mediators"
 
 
 @dataclass(eq=False, repr=False)

@@ -9,6 +9,7 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import validate_data
 
 from scalekc.arrays import Host, to_host
+from scalekc.data.block import Block
 from scalekc.data.columns import as_column
 from scalekc.data.dataset import Schema
 from scalekc.data.encoding import Numbers, Variable
@@ -17,6 +18,7 @@ from scalekc.data.sources import is_instance
 from scalekc.engines.engine import HOST
 from scalekc.errors import InputError
 from scalekc.estimators.base import OUTCOME, Estimator, diagnose
+from scalekc.neural.objectives import OneStage
 from scalekc.regression.growth import Rung, grow
 from scalekc.regression.ridge import Fitter, Regression, role_target
 from scalekc.resources import map_threads, thread_count
@@ -84,13 +86,16 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
             return self._fit_with(fitter)
 
     def _fit_with(self, fitter: Fitter) -> Self:
-        self.variables_ = fitter.dataset.variables
-        (codec,) = self.variables_[INPUTS].codecs
+        variables = fitter.dataset.variables
+        (codec,) = variables[INPUTS].codecs
         assert isinstance(codec, Numbers)
         headers = tuple(getattr(self, "feature_names_in_", ()))
-        self.variables_[INPUTS] = Variable((replace(codec, headers=headers),))
-        self.n_features_in_, self.diagnostics_ = len(codec.labels), self._fit(fitter)
+        variables[INPUTS] = Variable((replace(codec, headers=headers),))
+        self.n_features_in_, self.diagnostics_ = len(codec.labels), self._fit(self._lift(fitter))
         return self
+
+    def _objective(self, sample: Block) -> OneStage:
+        return OneStage(role_target(OUTCOME), [INPUTS], [])
 
     def _fit(self, fitter: Fitter) -> dict[str, Any]:
         self.regression_: Regression | None = None

@@ -9,8 +9,14 @@ from typing import Any, NamedTuple
 
 from scalekc.data.block import Values
 from scalekc.estimators.base import OUTCOME
-from scalekc.estimators.causal import COVARIATES, TREATMENT, CausalEstimator, Estimand, Names
-from scalekc.estimators.front_door import MEDIATORS
+from scalekc.estimators.causal import (
+    COVARIATES,
+    MEDIATORS,
+    TREATMENT,
+    CausalEstimator,
+    Estimand,
+    Names,
+)
 from scalekc.estimators.points import Axis, crossed
 from scalekc.inference.effect import Effect
 from scalekc.regression.chain import Query

@@ -78,7 +78,7 @@ class Grids:
         """
         variables = {role: self.variables[role] for role in roles}
         if points is None:
-            whole = _joined(variables)
+            whole = Variable(tuple(codec for own in variables.values() for codec in own.codecs))
             grid = default_doses(
                 whole,
                 np.hstack([self.values[role] for role in roles]),
@@ -89,7 +89,8 @@ class Grids:
             pieces = np.split(
                 grid, np.cumsum([variable.width for variable in variables.values()])[:-1], axis=1
             )
-            return Axis(name, dict(zip(roles, pieces, strict=True)), whole.decode(grid))
+            values = dict(zip(roles, pieces, strict=True))
+            return Axis(name, values, _decoded(variables, values))
         return given_axis(name, variables, points)
 
     def observed(self, axis: Axis) -> pd.Series | None:
@@ -100,16 +101,18 @@ class Grids:
         return pd.Series(self.weights, self.variables[role].decode(self.values[role]).iloc[:, 0])
 
 
-def _joined(variables: dict[str, Variable]) -> Variable:
-    return Variable(tuple(codec for variable in variables.values() for codec in variable.codecs))
+def _decoded(variables: dict[str, Variable], values: Values) -> pd.DataFrame:
+    return pd.concat(
+        [own.decode(values[role]) for role, own in variables.items() if own.codecs], axis=1
+    )
 
 
 def given_axis(name: str, variables: dict[str, Variable], points: Any) -> Axis:
     """Read the user's points."""
     values = encode_points(points, variables, name)
-    frame = _joined(variables).decode(np.hstack(list(values.values())))
+    frame = _decoded(variables, values)
     for label, raw in split_points(points, variables, name).items():
-        if np.ndim(raw) == 1:  # decoding would show 500 as 499.99999999999994
+        if np.ndim(raw) == 1 and label in frame:  # decoding would show 500 as 499.99999999999994
             given = pd.Series(raw).infer_objects()
             frame[label] = (given.astype(float) if frame[label].dtype == float else given).array
     if len(frame) > MAX_POINTS:
@@ -122,8 +125,10 @@ def small_step(variable: Variable, along: str | None) -> tuple[Host, float, str]
     numeric = {
         variable.labels[variable.sources[at]]: at for at in np.flatnonzero(~variable.is_indicator)
     }
-    if not numeric:
-        raise InputError("A discrete treatment has no slope. Use contrast.")
+    if not numeric or variable.raw is not variable:
+        raise InputError(
+            "A discrete treatment, or one that a network sums up, has no slope. Use contrast."
+        )
     if along is None and len(numeric) == 1:
         (along,) = numeric
     if along is None or along not in numeric:

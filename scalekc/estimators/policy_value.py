@@ -4,7 +4,6 @@ Q solves E[R + η Q(S′, π) − Q(S, A) | S, A] = 0, without the middle term w
 is an instrumental regression in which (S, A) is its own instrument.
 """
 
-from copy import copy
 from dataclasses import dataclass, replace
 from functools import partial
 from numbers import Real
@@ -14,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from scalekc.arrays import Array, namespace
-from scalekc.data.block import Values
+from scalekc.data.block import Block, Values
 from scalekc.data.dataset import Schema
 from scalekc.data.encoding import Numbers
 from scalekc.data.points import split_points
@@ -26,6 +25,7 @@ from scalekc.estimators.policies import Policy
 from scalekc.estimators.transitions import CHOICES, ENDS, States, Transitions, action_levels
 from scalekc.estimators.two_stage import diagnose_stages, dosing_task, propensity
 from scalekc.inference.effect import Effect
+from scalekc.neural.objectives import TwoStages
 from scalekc.regression.chain import Query
 from scalekc.regression.chain_fitting import Step
 from scalekc.regression.ridge import Fitter
@@ -43,6 +43,7 @@ from scalekc.regression.two_stage.equation import (
 from scalekc.regression.two_stage.fitting import TwoStage
 from scalekc.regression.two_stage.solving import Settings
 from scalekc.regression.two_stage.structural import mean_shortfall
+from scalekc.solvers.problem import Target
 
 _ROUGH_FEATURES = 300
 _FIRST_NOISE = 1e-3
@@ -115,7 +116,7 @@ class PolicyValue(CausalEstimator):
         )
 
     def _to_save(self) -> Self:
-        saved = copy(self)
+        saved = super()._to_save()
         saved.policy = self.policy if isinstance(self.policy, str) else None  # type: ignore[assignment]
         return saved
 
@@ -124,16 +125,24 @@ class PolicyValue(CausalEstimator):
         """The units of Q, which is not centred."""
         return Numbers(f"return of {self.reward}", np.zeros(1), np.array([self.unit_]), False)
 
+    def _scale_rewards(self, rows: Block) -> tuple[float, Target]:
+        """Return the steps that count, and the rewards in units that make Q about one."""
+        going = self.discount * (1 - rows.weights @ rows.values[TERMINAL][:, 0])
+        horizon, reward = 1 / max(1 - going, 1 / len(rows)), super()._outcome
+        mean, scale = float(reward.mean[0]), float(reward.scale[0])
+        self.unit_ = np.hypot(horizon * mean, horizon**0.5 * scale) or 1.0
+        return horizon, partial(_rewards, mean / self.unit_, scale / self.unit_)
+
+    def _objective(self, sample: Block) -> TwoStages:
+        bellman = Bellman(float(self.discount), action_levels(self.variables_, sample))
+        inputs = self._varying([STATE, ACTION])
+        return TwoStages(self._scale_rewards(sample)[1], inputs, [], inputs, bellman)
+
     def _fit(self, fitter: Fitter) -> dict[str, Any]:
         self.grids_, self.unresolved_ = Grids.of(fitter, [ACTION]), 0.0
         self.levels_ = action_levels(self.variables_, fitter.dataset.sample)
         pilot, bellman = fitter.pilot.block, Bellman(float(self.discount), self.levels_)
-        going = self.discount * (1 - pilot.weights @ pilot.values[TERMINAL][:, 0])
-        horizon = 1 / max(1 - going, 1 / len(pilot))
-        reward = super()._outcome
-        mean, scale = float(reward.mean[0]), float(reward.scale[0])
-        self.unit_ = np.hypot(horizon * mean, horizon**0.5 * scale) or 1.0
-        target = partial(_rewards, mean / self.unit_, scale / self.unit_)
+        horizon, target = self._scale_rewards(pilot)
         equation = Equation(target, _no_columns, bellman)
         task = self._task(self.variables_, [ACTION, STATE], [[STATE], [ACTION, STATE]])
 
@@ -159,7 +168,7 @@ class PolicyValue(CausalEstimator):
             prior.factors,
             None,
             1.0,
-            is_cautious=not task.family.is_plain,
+            is_cautious=bool(self.lifted_) or not task.family.is_plain,
         )
         # An action that the logs lack may come up at any step of an episode.
         rows = pilot.head(_CHECKED_ROWS)

@@ -26,7 +26,7 @@ from scalekc.features.nystrom import Nystrom
 from scalekc.kernels.formulas import Linear
 from scalekc.regression.ridge import Fitter
 
-_REHEARSAL_ROWS = 300
+_REHEARSAL_ROWS, _MOST_REHEARSED_COLUMNS = 300, 1000
 _THROWAWAY = {"kernel": Linear(), "features": Nystrom(20), "penalty": 1e-3, "solver": "direct"}
 
 
@@ -88,12 +88,14 @@ class TableFit:
             return self.model._fit_with(fitter)
 
     def rehearsal(self, checkpoint: Path) -> Any:
-        """Return a worthless model that takes the same queries, or None if too few rows make one.
+        """Return a worthless model that takes the same queries, or None if none comes cheaply.
 
         It costs only the first pass, which the real fit then finds in the checkpoint.
         """
         with self.model._fitter(self.data, self.schema, self._fill_absent, checkpoint) as fitter:
             dataset, session = fitter.dataset, Session(1, fitter.session.memory)
+        if dataset.width > _MOST_REHEARSED_COLUMNS:
+            return None
         rows = dataset.sample[:: len(dataset.sample) // _REHEARSAL_ROWS + 1]
         rows = replace(rows, groups=pd.factorize(rows.groups)[0]).reweighted(rows.weights)
         few = replace(dataset, table=Table.of(rows, session), sample=rows)

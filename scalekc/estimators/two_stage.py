@@ -7,19 +7,20 @@ from functools import partial
 from typing import Any
 
 from scalekc.arrays import Array, join_columns
-from scalekc.data.block import Values
+from scalekc.data.block import Block, Values
 from scalekc.errors import IdentificationWarning
 from scalekc.estimators.base import OUTCOME, diagnose
 from scalekc.estimators.causal import TREATMENT, CausalEstimator, Estimand
 from scalekc.estimators.points import Grids
 from scalekc.features.base import FeatureMap
 from scalekc.kernels.formulas import Linear
+from scalekc.neural.objectives import TwoStages
 from scalekc.regression.chain import Query
 from scalekc.regression.focus import Focus
 from scalekc.regression.growth import Growth
 from scalekc.regression.prior import Prior
 from scalekc.regression.propensity import Propensity, treatment_task
-from scalekc.regression.ridge import Fitter, Regression, Task
+from scalekc.regression.ridge import Fitter, Regression, Task, role_target
 from scalekc.regression.two_stage import dictionary
 from scalekc.regression.two_stage.equation import Equation
 from scalekc.regression.two_stage.fitting import TwoStage
@@ -41,6 +42,11 @@ class TwoStageEstimator(CausalEstimator):
 
     def _probe(self) -> Query:
         return [self.grids_.axis("dose", [TREATMENT]).values]
+
+    def _objective(self, sample: Block) -> TwoStages:
+        (step,), (endogenous, excluded) = self._steps(), self._sides()
+        exogenous = self._varying([role for role in step.roles if role != endogenous])
+        return TwoStages(role_target(OUTCOME), [endogenous], exogenous, [excluded, *exogenous])
 
     def _weighting(self) -> str:
         return "two_stage" if self.debias else "plug_in"
@@ -84,7 +90,10 @@ class TwoStageEstimator(CausalEstimator):
         solved = TwoStage(fitter, Equation(outcome.target, columns.standardised), terms, settings)
 
         stages = solved.first_stage(), solved.first_stage(with_instruments=False)
-        strength = Strength.of(*stages, settings.count, needs_all=endogenous == TREATMENT)
+        # A proxy, or a network's summary, may have columns that need no predicting.
+        variable = self.variables_[endogenous]
+        needs_all = endogenous == TREATMENT and variable.raw is variable
+        strength = Strength.of(*stages, settings.count, needs_all)
         shape_flaw = self._flaw(fitter)
         flaw = shape_flaw or self._weakness(strength) * strength.is_irrelevant
         if flaw or strength.is_weak:
@@ -95,7 +104,7 @@ class TwoStageEstimator(CausalEstimator):
             priors[0].factors,
             self._dose_features(fitter),
             strength.inflation,
-            is_cautious=not outcome.family.is_plain,
+            is_cautious=bool(self.lifted_) or not outcome.family.is_plain,
             flaw=flaw,
         )
         return (

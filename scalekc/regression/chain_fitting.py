@@ -21,6 +21,7 @@ from scalekc.solvers.problem import Target
 _UNDERSMOOTHING = 4.0
 _MOST_INDEX_FEATURES = 2000
 _MOST_OWN_KERNELS = 3
+_ROWS_WORTH_TUNING, _INDICATOR_ROWS = 5000, 1500
 _INDICATOR_FEATURES, _INDICATOR_BUCKETS, _INDICATOR_SCALE = 200, 96, 0.7
 # Indicators are hard to fit, so their correction is given more room.
 _INDICATOR_DISTRUST = 20.0
@@ -190,9 +191,10 @@ class ChainFitter:
         buckets = link.options.buckets.at_most(_INDICATOR_BUCKETS)
         link.priors = own.priors
         link.options = replace(link.options, buckets=buckets, distrust=_INDICATOR_DISTRUST)
-        if all_rows:
-            link.priors = self._fitter.tune(task)
+        if all_rows or self._fitter.dataset.table.rows >= _ROWS_WORTH_TUNING:
+            link.priors = link.fitter.tune(task, most_rows=None if all_rows else _INDICATOR_ROWS)
         elif not task.family.is_plain:
             link.priors = [for_indicators(own.priors[0], own.focus.factors(_INDICATOR_SCALE))]
+        if not (all_rows or task.family.is_plain):
             count = min(count, _INDICATOR_FEATURES)
         return link.extend(Chain(overlaps=self.chain.overlaps[:1]), count, own.propensity)

@@ -97,27 +97,30 @@ class Fitter:
         """The shuffled uniform sample."""
         return Pilot.of(self.dataset)
 
-    def together(self, *jobs: Callable[[], Any]) -> list[Any]:
+    def together(self, *jobs: Callable[[], Any], is_one_step: bool = False) -> list[Any]:
         """Run independent jobs side by side, so that one's serial steps do not idle the cores."""
         # On a small table the threads would only queue for the interpreter. Side by side, jobs also
         # round differently from run to run, and a checkpoint would not be recognised.
-        is_serial = self.dataset.table.rows < SMALL_TABLE or self.session.checkpoint is not None
+        is_serial = self.dataset.table.rows < SMALL_TABLE or (
+            self.session.checkpoint and not is_one_step
+        )
         return [job() for job in jobs] if is_serial else map_threads(call, jobs)
 
-    def tune(self, *tasks: Task) -> list[Prior]:
+    def tune(self, *tasks: Task, most_rows: int | None = None) -> list[Prior]:
         """Learn each task's kernel, in parallel."""
         rows = min(search_rows(self.dataset.table.rows, self.session.memory), len(self.pilot.block))
+        rows = min(rows, most_rows or rows)
         jobs = [partial(self._prior, task, rows) for task in tasks]
 
         def learn() -> list[Prior]:
             with self.session.progress.step("learning kernels", None):
-                return (
-                    self.together(*jobs)
-                    if self.dataset.table.rows < SMALL_TABLE
-                    else map_threads(call, jobs)
-                )
+                return self.together(*jobs, is_one_step=True)
 
-        learned = [(t.family, self._pilot_targets(t) if t.is_learned else None) for t in tasks]
+        # Measured here and not in the threads, which a resumed fit skips and which round otherwise.
+        learned = [
+            (t.family, t.is_learned and (self._pilot_targets(t), self.information(t)))
+            for t in tasks
+        ]
         priors = self.session.step("learning kernels", [self.pilot, rows, learned], learn)
         self._emphasis += tuple(factor for prior in priors for factor in prior.factors)
         self._inputs |= {role: None for task in tasks for role in task.family.kernels}

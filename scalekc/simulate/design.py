@@ -1,14 +1,12 @@
 """What every simulated design provides."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from scalekc.arrays import Host
-
-_BLOCK_ROWS = 62_500
 
 
 @dataclass(frozen=True)
@@ -23,16 +21,18 @@ class Design:
         Maps a NumPy generator and a row count to named arrays.
     roles : dict
         The role arguments of the estimator that the design is for.
-    grid : ndarray or dict of ndarray
-        The doses, or the rows, at which errors are measured.
+    grid : ndarray, dict of ndarray or callable
+        The doses, or the rows, at which errors are measured. Large ones are made when asked for.
     truth : callable
         The true curve, given the `points`.
     estimator : str
         The name of that estimator.
     second_grid : ndarray, optional
         The second argument of its query, if that takes two.
-    query : str
-        The name of the method that the `points` are for.
+    query, keywords : str, dict
+        The name of the method that the `points` are for, and its further arguments.
+    block_rows : int
+        The rows to draw at a time.
     """
 
     summary: str
@@ -43,16 +43,21 @@ class Design:
     estimator: str = "DoseResponse"
     second_grid: Host | None = None
     query: str = "curve"
+    keywords: dict[str, Any] = field(default_factory=dict)
+    block_rows: int = 62_500
 
     @property
     def points(self) -> tuple[Any, ...]:
         """The arguments of the query and of ``truth`` at which errors are measured."""
-        return (self.grid,) if self.second_grid is None else (self.grid, self.second_grid)
+        grid = self.grid() if callable(self.grid) else self.grid
+        return (grid,) if self.second_grid is None else (grid, self.second_grid)
 
     def blocks(self, rows: int, seed: int = 0) -> Iterator[dict[str, Any]]:
         """Yield the rows a block at a time."""
-        for number, start in enumerate(range(0, rows, _BLOCK_ROWS)):
-            yield self.draw(np.random.default_rng([seed, number]), min(_BLOCK_ROWS, rows - start))
+        for number, start in enumerate(range(0, rows, self.block_rows)):
+            yield self.draw(
+                np.random.default_rng([seed, number]), min(self.block_rows, rows - start)
+            )
 
     def sample(self, rows: int, seed: int = 0) -> dict[str, Any]:
         """Return the rows of `blocks` as whole arrays."""

@@ -41,9 +41,9 @@ class Checkpoint:
         try:
             stored = read_archive(path, _KIND)
         except InputError:  # absent, or damaged
-            result = compute()
-            write_archive(path, _KIND, result, overwrite=True)
-            return result
+            write_archive(path, _KIND, compute(), overwrite=True)
+            # Read back, it lies in memory as it will in a rerun, and later steps round alike.
+            return read_archive(path, _KIND)
         with self.progress.step(f"resumed: {label}", None):
             return stored
 

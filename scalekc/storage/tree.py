@@ -60,7 +60,7 @@ class Writer:
             kind = "dates" if isinstance(value, Dates) else "array"
             return [kind, len(self.arrays) - 1, is_column_major]
         if self._classes.get(type(value).__name__) is type(value):
-            state = {name: self(entry) for name, entry in vars(value).items()}
+            state = {name: self(entry) for name, entry in vars(value).items() if name[0] != "_"}
             self.objects.append([type(value).__name__, state])
             return ["object", len(self.objects) - 1]
         for name, kind in _SEQUENCES.items():

@@ -53,7 +53,7 @@ class UnderPolicy:
             yield 1.0, {STATE: states, ACTION: chosen}
             return
         for at, level in enumerate(self.levels):
-            actions = namespace(states).tile(beside(states, level[None, :]), (states.shape[0], 1))
+            actions = namespace(states).zeros_like(states[:, :1]) + beside(states, level[None, :])
             yield chosen[:, at : at + 1], {STATE: states, ACTION: actions}
 
 

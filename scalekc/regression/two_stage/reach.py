@@ -99,7 +99,9 @@ class Reach:
         """Measure the sample. The factors give the background's coordinates."""
         block, focus = fitter.sample().cut(_ROWS), propensity.focus
         values, weights = block.values, block.weights / block.weights.sum()
-        roles = tuple({role for term in features.terms for role in term.roles} - set(focus.warps))
+        roles = tuple(
+            sorted({role for term in features.terms for role in term.roles} - set(focus.warps))
+        )
         at_doses = features(only(values, focus.warps))
         scores = Scores(
             propensity, features, roles, features.fold(coefficients, weights @ at_doses)

@@ -1,0 +1,107 @@
+"""What each estimator's default fit costs, beside DoseResponse and the dense recipe."""
+
+import tempfile
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+from scipy.spatial.distance import cdist
+
+import scalekc as kc
+from bench.runner import Choice, Job, Rows
+from bench.timing import in_fresh_process, timed
+from scalekc.data.zarr_writer import write_store
+from scalekc.simulate import DESIGNS
+
+TIMED = [
+    *("nonlinear", "subgroups", "front-door", "mediation", "two-periods"),
+    *("iv-conditional", "proxy-demand", "mountain-car"),
+]
+MEASURED = {
+    "two-periods": (10**5, 10**6, 10**7),
+    "proxy-demand": (10**5, 10**6, 10**7),
+    "nonlinear": (10**5, 10**6),
+    "image-front-door": (40_000,),
+}
+IMAGE_MEMORY = "600MB"
+
+
+def _dense_regression(rows: int) -> None:
+    """Tune the recipe's first regression, which is only part of each dense estimator's work."""
+    data = DESIGNS["mediation"].sample(rows)
+    points = np.column_stack([data["a"], data["m"], data["x"]])
+    gram = np.exp(-cdist(points, points, "sqeuclidean") / 8)
+    for penalty in np.geomspace(5e-5, 1e-2, 6):
+        shifted = gram.copy()
+        shifted.flat[:: rows + 1] += rows * penalty
+        lower, _ = scipy.linalg.lapack.dpotrf(shifted.T, lower=1, overwrite_a=1)
+        inverse, _ = scipy.linalg.lapack.dtrtri(lower, lower=1, overwrite_c=1)
+        np.square(inverse.T @ (inverse @ data["y"]) / np.einsum("ij,ij->j", inverse, inverse))
+
+
+def _fit(name: str, data: Any, options: dict[str, Any] | None = None) -> Any:
+    return getattr(kc, DESIGNS[name].estimator)(**DESIGNS[name].roles, **options or {}).fit(data)
+
+
+def _large_query(name: str, model: Any) -> kc.Effect:
+    """Ask for 50 × 50 points, or for as many."""
+    design, axis = DESIGNS[name], np.linspace(-1, 1, 50)
+    if design.query == "value":
+        return model.value(np.repeat(design.grid["state"], 25, axis=0))
+    if design.estimator == "DynamicResponse":
+        return model.curve(np.dstack(np.meshgrid(axis, axis)).reshape(-1, 2))
+    if design.second_grid is not None:
+        return model.curve(axis, axis)
+    return model.curve(np.linspace(design.grid[0], design.grid[-1], 2500))
+
+
+def costs(rows: int, designs: str) -> Rows:
+    dense, found = timed(lambda: _dense_regression(10**4))[0], []
+    for name in designs.split("+"):
+        small, large = (DESIGNS[name].sample(size, seed=100) for size in (10**4, rows))
+        short = timed(lambda n=name, data=small: _fit(n, data))[0]
+        long, model = timed(lambda n=name, data=large: _fit(n, data))
+        with warnings.catch_warnings(category=kc.ScalekcWarning, action="ignore"):
+            query = timed(lambda n=name, m=model: _large_query(n, m))[0]
+        found.append(
+            {
+                "designs": name,
+                "Estimator": DESIGNS[name].estimator,
+                "Fit, s": long,
+                "Ratio to the first": long / (found[0]["Fit, s"] if found else long),
+                "10⁴ rows, s": short,
+                "Dense / that": dense / short,
+                "2,500 points, s": query,
+            }
+        )
+    return found
+
+
+def _chosen(names: list[str], choice: Choice) -> list[str]:
+    names = choice.designs or names
+    return [n for n in names if not choice.estimators or DESIGNS[n].estimator in choice.estimators]
+
+
+def time_jobs(choice: Choice) -> Iterator[Job]:
+    for rows in choice.sizes or [10**6]:
+        yield Job(costs, {"rows": rows, "designs": "+".join(_chosen(TIMED, choice))})
+
+
+def memory(query: str, method: str, rows: int) -> Rows:
+    options: dict[str, Any] = {"features": kc.Neural()} if method == "neural" else {}
+    options |= {"memory_limit": IMAGE_MEMORY} if query.startswith("image") else {}
+    with tempfile.TemporaryDirectory() as folder:
+        write_store(Path(folder, "rows"), DESIGNS[query].blocks(rows, seed=100))
+        stored = sum(file.stat().st_size for file in Path(folder).rglob("*"))
+        _, peak = in_fresh_process(_fit, query, Path(folder, "rows"), options)
+    return [{"Store, GB": stored / 1e9, "gigabytes": peak}]
+
+
+def memory_jobs(choice: Choice) -> Iterator[Job]:
+    for name in _chosen(list(MEASURED), choice):
+        method = "neural" if name == "nonlinear" or name.startswith("image") else "scalekc"
+        for rows in choice.sizes or MEASURED.get(name, (10**5, 10**6)):
+            yield Job(memory, {"query": name, "method": method, "rows": rows})

@@ -1,0 +1,1 @@
+"""Networks that learn features for a closed-form last layer. Only their use imports PyTorch."""

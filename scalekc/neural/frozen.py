@@ -1,0 +1,116 @@
+"""Trained networks as plain arrays, and the two places where the rest of the fit meets them."""
+
+import copy
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from scalekc.arrays import Array, Host, beside, to_host
+from scalekc.data.columns import Column
+from scalekc.data.encoding import Variable
+from scalekc.errors import require
+from scalekc.kernels.metric import Metric
+
+_PIECE_ENTRIES = 2**21
+_MOST_NARROW_COLUMNS = 32
+
+
+def is_wide(shapes: tuple[tuple[int, ...], ...]) -> bool:
+    """Tell whether a role has too many columns for overlap to be judged on them."""
+    return sum(map(math.prod, shapes)) > _MOST_NARROW_COLUMNS
+
+
+def build(shapes: tuple[tuple[int, ...], ...], outputs: int, given: Any) -> Any:
+    """Return a new default network, or a copy of the user's."""
+    require("torch", "neural")
+    from scalekc.neural.layers import Given, Standard
+
+    return Standard(shapes, outputs) if given is None else Given(shapes, copy.deepcopy(given))
+
+
+@dataclass(frozen=True)
+class Network:
+    """Maps a role's encoded columns to centred, uncorrelated features.
+
+    Attributes
+    ----------
+    shapes
+        The shape of one row of each of the role's names.
+    is_given
+        Whether the layers are the user's own, which a model file cannot describe.
+    is_double
+        Whether to evaluate in float64, as a slope needs. The user's layers may not allow it.
+    """
+
+    shapes: tuple[tuple[int, ...], ...]
+    weights: dict[str, Host]
+    is_given: bool
+    is_double: bool
+    mean: Host
+    rotation: Host
+
+    def attach(self, given: Any) -> Any:
+        """Put the weights into layers, and use those from now on."""
+        torch = require("torch", "neural")
+        with torch.random.fork_rng(devices=[]):
+            module = build(self.shapes, len(self.mean), given).cpu()
+        module.load_state_dict({name: torch.tensor(own) for name, own in self.weights.items()})
+        vars(self)["_module"] = (module.double() if self.is_double else module).eval()
+        return self._module
+
+    @cached_property
+    def _module(self) -> Any:
+        return self.attach(None)
+
+    def __call__(self, values: Array) -> Array:
+        """Return the features, on the device of the values."""
+        torch, rows = require("torch", "neural"), to_host(values)
+        dtype, step = (
+            np.float64 if self.is_double else np.float32,
+            _PIECE_ENTRIES // max(rows.shape[1], 128) + 1,
+        )
+        with torch.no_grad():
+            pieces = [
+                self._module(
+                    torch.from_numpy(np.array(rows[at : at + step], dtype, order="C"))
+                ).numpy()
+                for at in range(0, len(rows), step)
+            ]
+        return beside(values, (np.concatenate(pieces) - self.mean) @ self.rotation)
+
+
+@dataclass(frozen=True)
+class NetworkMetric(Metric):
+    """The coordinates of a narrow role, which keeps its own columns for overlap and for slopes."""
+
+    network: Network | None = None
+
+    def __call__(self, values: Array) -> Array:
+        """Return the coordinates of encoded rows."""
+        assert self.network is not None
+        return self.network(values)
+
+
+@dataclass(frozen=True)
+class Embedded(Variable):
+    """A wide role, of which everything after training sees only the features."""
+
+    original: Variable
+    network: Network
+
+    @property
+    def raw(self) -> Variable:
+        """The columns that the user gives."""
+        return self.original
+
+    def encode(self, columns: dict[str, Column], rows: int) -> Host:
+        """Return the features of complete rows."""
+        return np.asfortranarray(self.network(self.original.encode(columns, rows)))
+
+    def decode(self, encoded: Host) -> pd.DataFrame:
+        """Number the points, as their features would mean nothing to a reader."""
+        return pd.DataFrame({self.names[0]: np.arange(len(encoded))})

@@ -1,0 +1,24 @@
+import pandas as pd
+
+from bench.__main__ import main
+
+
+def test_a_run_writes_tidy_results_and_plots_and_goes_on_where_it_stopped(tmp_path, capsys):
+    command = [
+        "quick",
+        "--designs",
+        "treated",
+        "--sizes",
+        "100",
+        "--peers",
+        "recipe",
+        "--output",
+        str(tmp_path),
+    ]
+    main([*command, "--seeds", "1"])
+    main([*command, "--seeds", "2"])
+    assert capsys.readouterr().err.count("accuracy_treated") == 4
+    results = pd.read_csv(tmp_path / "quick.csv")
+    assert len(results) == 2 * 2 * 3 and results["mse"].between(0, 1).all()
+    assert results["numpy_version"].notna().all()
+    assert (tmp_path / "quick-error-time.png").exists()
