@@ -6,14 +6,17 @@ dependencies:
   - python>=3.11
   - dask-core
   - distributed
+  - dask-jobqueue
+  - cryptography
   - matplotlib-base
   - numpy
   - pandas
   - pyarrow
+  - python-duckdb
   - scikit-learn
   - scipy
   - xarray
   - zarr>=3.1.6
   - pip
   - pip:
-      - .[plot,cluster]
+      - .[cluster]

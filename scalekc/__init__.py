@@ -29,7 +29,7 @@ from scalekc.kernels.formulas import Gaussian, Linear, Matern
 from scalekc.neural.option import Neural
 from scalekc.solvers.cg import ConjugateGradient
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "ConditionalMeanEmbedding",

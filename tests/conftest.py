@@ -1,8 +1,12 @@
+import os
+
 import matplotlib
 import pytest
 from distributed import Client, LocalCluster
 from hypothesis import settings
 
+# The test processes inherit these. Spinning idle threads would take each other's cores.
+os.environ.update(OPENBLAS_THREAD_TIMEOUT="4", OMP_WAIT_POLICY="PASSIVE")
 matplotlib.use("agg")
 settings.register_profile("quick", max_examples=15, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

@@ -1,23 +1,22 @@
 """Run the manual's examples. Those that need a cluster or a GPU are fenced as ``py``."""
 
 import doctest
-import re
-from pathlib import Path
+from importlib.util import find_spec
 
 import pytest
 
+from docs.examples import PAGES, run_examples
 from scalekc.estimators import dose_response, embedding, kernel_ridge
 
-ROOT = Path(__file__).parent.parent
 
-
-@pytest.mark.parametrize("page", ["README.md", "docs/estimators.md"])
-def test_examples_run_without_warnings(page):
-    names = {}
-    exec(
-        "\n".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S)), names
-    )
-    assert names["model"].diagnostics_["converged"]
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run_without_warnings_and_their_figures_are_shown(page, tmp_path):
+    if page.name == "neural.md" and not find_spec("torch"):
+        pytest.skip("needs the neural extra")
+    model = run_examples(page, tmp_path)["model"]
+    assert model.diagnostics_["converged"]
+    for figure in tmp_path.glob("*.png") if page.name != "README.md" else ():
+        assert f"(figures/{figure.name})" in page.read_text("utf-8")
 
 
 @pytest.mark.parametrize("module", [dose_response, embedding, kernel_ridge])

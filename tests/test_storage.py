@@ -5,6 +5,7 @@ import re
 import shutil
 import zipfile
 from collections import Counter
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -24,10 +25,11 @@ from tests.common import DOSES, confounded, default_model, fixed_model
 from tests.saved import MODELS, answers
 
 pytestmark = pytest.mark.filterwarnings("ignore::scalekc.ScalekcWarning")
+NAMES = [name for name in MODELS if name != "neural" or find_spec("torch")]
 SAVED = Path(__file__).parent / "saved"
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", NAMES)
 def test_every_estimator_answers_alike_after_a_round_trip(tmp_path, name):
     model = MODELS[name][0]()
     model.save(tmp_path / "m.zarr")
@@ -37,7 +39,7 @@ def test_every_estimator_answers_alike_after_a_round_trip(tmp_path, name):
     assert loaded.diagnostics_ == model.diagnostics_
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", NAMES)
 def test_models_of_format_version_one_still_open(tmp_path, name):
     with zipfile.ZipFile(SAVED / "version-1.zip") as archive:
         archive.extractall(
@@ -156,7 +158,7 @@ def test_a_checkpoint_serves_only_the_same_data_and_settings(tmp_path, passes, i
 
 
 def test_every_step_of_a_learned_fit_is_resumed(tmp_path, capsys):
-    data, model = confounded(12_000), default_model(progress=True, features=kc.Nystrom(20))
+    data, model = confounded(34_000), default_model(progress=True, features=kc.Nystrom(20))
     first = model.fit(data, checkpoint=tmp_path).curve(DOSES).estimate
     capsys.readouterr()
     assert_array_equal(model.fit(data, checkpoint=tmp_path).curve(DOSES).estimate, first)

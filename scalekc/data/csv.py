@@ -1,12 +1,14 @@
 """Delimited text. DuckDB finds the dialect, and every row then decides each column's type."""
 
 import glob
+import re
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import duckdb
+import pyarrow as pa
 from fsspec.implementations.local import LocalFileSystem
 
 from scalekc.data.columns import MAX_LEVELS, require_columns
@@ -14,9 +16,11 @@ from scalekc.data.parts import BLOCK_ROWS
 from scalekc.errors import InputError
 from scalekc.resources import thread_count
 
-_MOST_TITLE_ROWS = 50
+_MOST_TITLE_ROWS, _TRIAL_ROWS = 50, 40
 # In a column of numbers or dates these are gaps. In a column of labels they are labels.
 _GAPS = "('', 'na', 'n/a', 'nan', 'null', 'none', '#n/a', '<na>', '.', '-', '?')"
+_GROUPED, _WHOLE = r"-?[1-9]\d{0,2}[.,]\d{3}", r"-?\d{1,3}"
+_GROUPABLE = re.compile(f"{_GROUPED}|{_WHOLE}")
 _DATE_FORMS = (
     *(
         f"{order}{time}"
@@ -40,7 +44,7 @@ class TextTable:
     """The cells below the header of one file."""
 
     def __init__(self, connection: Any, source: str, path: str) -> None:
-        self._path = path
+        self._connection, self._path = connection, path
         options = (
             "all_varchar=true, header=false, hive_partitioning=false, comment='', null_padding=true"
         )
@@ -72,16 +76,26 @@ class TextTable:
         keys = {name: self._key(name) for name in names}
         cells = {name: f"IF(lower({key}) IN {_GAPS}, NULL, {key})" for name, key in keys.items()}
         trials: dict[tuple[str, str], str] = {}
-        for name, key in keys.items():
-            example = (
-                self._cells.project(f"{cells[name]} AS cell").filter("cell IS NOT NULL").limit(20)
-            )
-            fits = example.aggregate(
-                ", ".join(_all_read(sql, "cell") for sql in _READINGS.values())
-            )
-            kinds = [kind for kind, fit in zip(_READINGS, fits.fetchall()[0], strict=True) if fit]
+        # The first rows rule out most readings, which are then not tried on the rest.
+        head = self._cells.limit(_TRIAL_ROWS).project(", ".join(cells.values())).fetchall()
+        examples = pa.table(
+            {
+                "name": [*range(len(names))] * len(head),
+                "cell": pa.array([c for row in head for c in row], pa.string()),
+            }
+        )
+        fitting = ", ".join(_all_read(sql, "cell") for sql in _READINGS.values())
+        fits = {
+            at: own
+            for at, *own in self._connection.from_arrow(examples)
+            .aggregate(f"name, {fitting}", "name")
+            .fetchall()
+        }
+        for at, (name, key) in enumerate(keys.items()):
+            kinds = [kind for kind, fit in zip(_READINGS, fits.get(at, ()), strict=False) if fit]
             trials |= {(name, kind): _all_read(_READINGS[kind], cells[name]) for kind in kinds}
-            trials[name, "grouped"] = _looks_grouped(key)
+            could_group = all(_GROUPABLE.fullmatch(row[at] or "0") for row in head)
+            trials[name, "grouped"] = _looks_grouped(key) if could_group else "min(NULL)"
         found = dict(
             zip(
                 trials, self._cells.aggregate(", ".join(trials.values())).fetchall()[0], strict=True
@@ -138,9 +152,7 @@ def _looks_grouped(key: str) -> str:
 
     Decimals written with a point are either all that long, or some are shorter.
     """
-    grouped, whole = (
-        f"regexp_full_match({key}, '-?{p}')" for p in (r"[1-9]\d{0,2}[.,]\d{3}", r"\d{1,3}")
-    )
+    grouped, whole = (f"regexp_full_match({key}, '{form}')" for form in (_GROUPED, _WHOLE))
     return (
         f"IF(bool_and({grouped} OR {whole}) AND (bool_or({whole}) OR bool_or(',' IN {key})), "
         f"min({key}) FILTER ({grouped}), NULL)"

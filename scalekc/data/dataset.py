@@ -187,6 +187,7 @@ def _with_sample(dataset: Dataset) -> Dataset:
     if dataset.is_in_sample:
         # Consecutive codes spread perfectly over the buckets from which errors are estimated.
         sample = replace(sample, groups=pd.factorize(sample.groups)[0])
+        table.session.is_small = True
         table = Table.of(sample, table.session, is_source=True)
     return replace(dataset, table=table, sample=sample.reweighted(sample.weights))
 

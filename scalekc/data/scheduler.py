@@ -92,9 +92,9 @@ def _identity(value: Any) -> Any:
 class Scheduler:
     """Runs passes over a fixed list of parts."""
 
-    def __init__(self, parts: list[Part], threads: int) -> None:
+    def __init__(self, parts: list[Part], threads: int, is_local: bool = False) -> None:
         self.parts = parts
-        self.threads = threads
+        self.threads, self.is_local = threads, is_local
         self._shipped: list[Any] | None = None
 
     def sum(self, work: Work, advance: Callable[[int], object], max_local_tasks: int) -> Any:
@@ -102,7 +102,7 @@ class Scheduler:
         contents = [part.content for part in self.parts]
         if len(contents) == 1 and not isinstance(contents[0], Delayed):
             return work(0, contents[0])
-        if client := active_client():
+        if not self.is_local and (client := active_client()):
             with blas_threads(1):
                 return self._sum_on_cluster(client, work, advance)
         workers = max(1, min(thread_count(), max_local_tasks, len(contents)))

@@ -12,6 +12,7 @@ from scalekc.data.parts import Part, even_ranges, load
 from scalekc.data.progress import Progress
 from scalekc.data.resident import ResidentReader, release
 from scalekc.data.scheduler import Scheduler, active_client, total
+from scalekc.resources import thread_count
 
 Reader = Callable[[int, Any], Iterator[Any]]
 """Loads and splits the content of a part, given its first row number, into blocks."""
@@ -31,6 +32,9 @@ class Session:
         The label of each pass made so far over the whole source.
     resident
         The tokens under which blocks are kept on devices.
+    is_small
+        Whether the whole table is a sample in memory. Its passes then take less time than
+        sending them to a cluster would, or than keeping them in a checkpoint.
     checkpoint
         Given a step's label, its inputs and what computes it, it returns the result.
     """
@@ -41,6 +45,7 @@ class Session:
     progress: Progress = field(default_factory=Progress)
     passes: list[str] = field(default_factory=list)
     resident: list[str] = field(default_factory=list)
+    is_small: bool = False
     checkpoint: Callable[[str, Any, Callable[[], Any]], Any] | None = None
 
     def step(self, label: str, inputs: Any, compute: Callable[[], Any]) -> Any:
@@ -71,9 +76,15 @@ class Table:
     @classmethod
     def of(cls, block: Block, session: Session, is_source: bool = False) -> Self:
         """Make a table of encoded rows held in memory."""
-        ranges = even_ranges(len(block), session.threads)
+        ranges = even_ranges(len(block), thread_count() if session.is_small else session.threads)
         parts = [Part(start, stop, block[start:stop]) for start, stop in ranges]
-        return cls(Scheduler(parts, session.threads), _whole, len(block), session, is_source)
+        return cls(
+            Scheduler(parts, session.threads, session.is_small),
+            _whole,
+            len(block),
+            session,
+            is_source,
+        )
 
     def read_by(self, reader: Reader, rows: int) -> Self:
         """Return the same parts, split into blocks by another reader."""
@@ -126,7 +137,7 @@ class Table:
         if not self._is_source:
             return compute()
         self.session.passes.append(label)
-        return self.session.step(label, work, compute)
+        return compute() if self.session.is_small else self.session.step(label, work, compute)
 
 
 def _mapped(

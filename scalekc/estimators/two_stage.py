@@ -77,12 +77,14 @@ class TwoStageEstimator(CausalEstimator):
             self._weighting(),
             self.penalty,
         )
+        # Only a kernel that the user gave is taken on trust. A network may have missed a bend.
+        is_open = bool(self.lifted_) or not outcome.family.is_plain
         kernels = [kernel for task in tasks for kernel in task.family.kernels.values()]
         if all(isinstance(kernel, Linear) for kernel in kernels):
             terms = dictionary.linear_terms(fitter, tasks)
             settings = replace(settings, penalty=self.penalty or _VANISHING_PENALTY)
         elif not (outcome.family.is_plain and first.family.is_plain):
-            terms = dictionary.learned_terms(fitter, tasks, priors[:2])
+            terms = dictionary.learned_terms(fitter, tasks, priors[:2], is_open)
             is_tuned = self.penalty is None and settings.weighting == "two_stage"
             settings = replace(settings, first_noise=priors[1].noise, models_confounding=is_tuned)
         else:
@@ -90,10 +92,7 @@ class TwoStageEstimator(CausalEstimator):
         solved = TwoStage(fitter, Equation(outcome.target, columns.standardised), terms, settings)
 
         stages = solved.first_stage(), solved.first_stage(with_instruments=False)
-        # A proxy, or a network's summary, may have columns that need no predicting.
-        variable = self.variables_[endogenous]
-        needs_all = endogenous == TREATMENT and variable.raw is variable
-        strength = Strength.of(*stages, settings.count, needs_all)
+        strength = Strength.of(*stages, settings.count, needs_all=endogenous == TREATMENT)
         shape_flaw = self._flaw(fitter)
         flaw = shape_flaw or self._weakness(strength) * strength.is_irrelevant
         if flaw or strength.is_weak:
@@ -104,7 +103,7 @@ class TwoStageEstimator(CausalEstimator):
             priors[0].factors,
             self._dose_features(fitter),
             strength.inflation,
-            is_cautious=bool(self.lifted_) or not outcome.family.is_plain,
+            is_cautious=is_open,
             flaw=flaw,
         )
         return (

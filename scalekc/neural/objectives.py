@@ -12,6 +12,7 @@ from scalekc.solvers.problem import Target
 FIRST_STAGE = "first stage"
 _PENALTY = 1e-3
 _AUXILIARY_WEIGHT = 0.1
+_UNSEEN_PENALTY = 0.05
 
 Features = Callable[[str, Any], Any]
 """Maps the name of a network, and its inputs, to its outputs."""
@@ -31,15 +32,34 @@ def _product(left: Any, right: Any) -> Any:
     return (left[:, :, None] * right[:, None, :]).flatten(1)
 
 
+def _ridge(design: Any, weights: Any) -> Any:
+    """Return the matrix whose transpose maps targets to coefficients."""
+    torch, weighted = require("torch", "neural"), design.double() * weights[:, None]
+    gram = design.double().T @ weighted
+    penalty = _PENALTY * gram.diagonal().mean().detach() + 1e-12
+    return (
+        weighted @ torch.linalg.inv_ex(gram + penalty * torch.eye(len(gram)).to(gram))[0]
+    ).float()
+
+
 def left_out(design: Any, targets: Any, weights: Any) -> Any:
     """Return each row's residual under the ridge regression on all the other rows."""
-    torch = require("torch", "neural")
-    design, weighted = design.double(), design.double() * weights[:, None]
-    gram = design.T @ weighted
-    penalty = _PENALTY * gram.diagonal().mean().detach() + 1e-12
-    solved = weighted @ torch.linalg.inv_ex(gram + penalty * torch.eye(len(gram)).to(gram))[0]
-    leverage = (design * solved).sum(1, keepdim=True)
-    return ((targets - design @ (solved.T @ targets.double())) / (1 - leverage)).float()
+    solved = _ridge(design, weights)
+    return (targets - design @ (solved.T @ targets)) / (1 - (design * solved).sum(1, keepdim=True))
+
+
+def _cross_fitted(design: Any, targets: Any, weights: Any) -> Any:
+    """Predict each half of the rows from the other.
+
+    Leaving out one row would not do: networks learn to read a row's own value from what is missing.
+    """
+    predicted = targets.new_empty(targets.shape)
+    for own, other in (
+        (slice(0, None, 2), slice(1, None, 2)),
+        (slice(1, None, 2), slice(0, None, 2)),
+    ):
+        predicted[own] = design[own] @ (_ridge(design[other], weights[other]).T @ targets[other])
+    return predicted
 
 
 def _error(design: Any, targets: Any, weights: Any) -> Any:
@@ -114,19 +134,23 @@ class TwoStages:
     def __call__(self, features: Features, values: Values, weights: Any) -> tuple[Any, Any]:
         """Return the loss to descend, and the one by which to stop."""
         own = {role: features(role, values[role]) for role in self.inputs}
-        predicted = 0.0
+        endogenous: Any = 0.0
         for multiplier, rows in self.arguments(values):
             product = weights.new_ones(len(weights), 1)
             for role in self.endogenous:
                 found = _standardised(features(role, rows[role]), own[role])
                 product = _product(product, _joined([found], weights))
-            predicted = predicted + multiplier * product
+            endogenous = endogenous + multiplier * product
         sources = features(FIRST_STAGE, self.source_rows(features, values))
         sources = _joined([_standardised(sources, sources)], weights)
-        first = _error(sources, predicted.detach(), weights)  # type: ignore[attr-defined]
-        predicted = predicted - left_out(sources.detach(), predicted, weights)
+        first = _error(sources, endogenous.detach(), weights)
+        predicted = _cross_fitted(sources.detach(), endogenous, weights)
         exogenous = _joined(
             [_standardised(own[role], own[role]) for role in self.exogenous], weights
         )
-        second = _error(_product(predicted, exogenous), self.target(values), weights)
+        # What the sources cannot predict is invisible to the loss, so it is drawn towards zero.
+        unseen = _UNSEEN_PENALTY**0.5 * (endogenous - predicted)
+        stack, target = require("torch", "neural").cat, self.target(values)
+        design = stack([_product(part, exogenous) for part in (predicted, unseen)])
+        second = _error(design, stack([target, 0 * target]), stack([weights, weights]))
         return second + first, second

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy.linalg
 import torch
 
 from scalekc.arrays import Host
@@ -22,10 +23,11 @@ from scalekc.neural.option import Neural
 from scalekc.resources import thread_count
 
 _ROUND_STEPS = 40
-_PATIENCE, _SLOWDOWN, _NOTABLE_GAIN = 3, 0.5, 0.01
+_PATIENCE, _SLOWDOWN, _NOTABLE_GAIN = 4, 0.6, 0.01
 _FIRST_STAGE_FEATURES = 32
 _LEAST_SPREAD, _COLLAPSED = 0.01, 1e-6
 _DIVERGED = 1e3
+_LEAST_EXPLAINED = 0.25
 
 
 @dataclass(frozen=True)
@@ -208,6 +210,8 @@ class Trainer:
                 "network ends in a ReLU, remove that."
             )
         rotation = directions[spreads > _LEAST_SPREAD * spreads[0]].T / spreads[0]
+        if is_wide(self._shapes[role]) and [role] == getattr(self._objective, "endogenous", None):
+            rotation = rotation @ self._predictable((found - mean) @ rotation)
         is_double = given is None and not is_wide(self._shapes[role])
         network = Network(
             self._shapes[role],
@@ -219,3 +223,20 @@ class Trainer:
         )
         network.attach(given)
         return network
+
+    def _predictable(self, found: Host) -> Host:
+        """Return the combinations of centred features that the first stage predicts.
+
+        Nothing identifies the effect of the others, to which confounding would then be credited.
+        """
+        assert isinstance(self._objective, TwoStages)
+        with torch.no_grad():
+            rows = self._objective.source_rows(
+                self._features(), self._placed(self._batches.held_out)[0]
+            )
+            sources = self._modules[FIRST_STAGE](rows).double().cpu().numpy()
+        sources -= sources.mean(axis=0)
+        predicted = sources @ np.linalg.lstsq(sources, found, rcond=1e-3)[0]
+        explained, combinations = scipy.linalg.eigh(predicted.T @ predicted, found.T @ found)
+        kept = explained >= _LEAST_EXPLAINED * explained[-1]
+        return combinations[:, kept] * np.sqrt(len(found) * explained[kept] / explained[-1])

@@ -1,7 +1,7 @@
 """Kernel ridge regression over a table, with everything that was left unsaid learned."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from operator import call, itemgetter
 from typing import Any
@@ -110,7 +110,7 @@ class Fitter:
         """Learn each task's kernel, in parallel."""
         rows = min(search_rows(self.dataset.table.rows, self.session.memory), len(self.pilot.block))
         rows = min(rows, most_rows or rows)
-        jobs = [partial(self._prior, task, rows) for task in tasks]
+        jobs = [partial(self._prior, task, rows, most_rows is not None) for task in tasks]
 
         def learn() -> list[Prior]:
             with self.session.progress.step("learning kernels", None):
@@ -126,13 +126,15 @@ class Fitter:
         self._inputs |= {role: None for task in tasks for role in task.family.kernels}
         return priors
 
-    def _prior(self, task: Task, rows: int) -> Prior:
+    def _prior(self, task: Task, rows: int, is_brief: bool) -> Prior:
         family, dataset = task.family, self.dataset
         if not task.is_learned:
             return Prior((Component(sum(family.fixed.values(), ())),))
-        targets = self._pilot_targets(task)
+        pilot, targets = self.pilot, self._pilot_targets(task)
+        if is_brief:
+            pilot, targets = replace(pilot, block=pilot.block.head(2 * rows)), targets[: 2 * rows]
         search = Search(
-            self.pilot, dataset.variables, family, targets, self.information(task), self.engine
+            pilot, dataset.variables, family, targets, self.information(task), self.engine
         )
         return search.run(rows)
 
@@ -166,7 +168,9 @@ class Fitter:
         )
         if self._sample is None or self._sample.size < size(features):
             leverage = Leverage.fit(self.dataset, self._emphasis, list(self._inputs))
-            self._sample = ImportanceSample.draw(self.dataset, leverage, size(max(features, 2000)))
+            # Wide tables ask for a little more at each step, and each draw costs a pass.
+            rows = max(size(2000), size(features) * (1 if self._sample is None else 2))
+            self._sample = ImportanceSample.draw(self.dataset, leverage, rows)
         return self._sample
 
     def sample_table(self, features: int) -> Table | None:

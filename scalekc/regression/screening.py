@@ -8,6 +8,7 @@ import numpy as np
 from scalekc.arrays import Cholesky, Host
 
 _MOST_CURVED = 4
+_MANY_COLUMNS = 150
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,10 @@ class Screen:
         linear = count * np.square(slopes) / noise / inverse.diagonal()[:, None]
         strength = linear.max(axis=1) / (2 * np.log(width * targets.shape[1] + 8))
 
+        if width > _MANY_COLUMNS:
+            inputs, weighted, weights, residuals = (
+                own.astype(np.float32) for own in (inputs, weighted, weights, residuals)
+            )
         squares = np.square(inputs)
         leading = np.argsort(-linear.sum(axis=0))[:3]
         for output in leading[::-1]:

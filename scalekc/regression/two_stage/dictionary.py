@@ -136,8 +136,10 @@ def _slopes(fitter: Fitter, learned: list[Component], roles: list[str]) -> list[
     ]
 
 
-def learned_terms(fitter: Fitter, tasks: Sequence[Task], priors: Sequence[Prior]) -> Terms:
-    """Offer many kernels, given the outcome's regression and the first stage."""
+def learned_terms(
+    fitter: Fitter, tasks: Sequence[Task], priors: Sequence[Prior], is_open: bool
+) -> Terms:
+    """Offer the kernels of the outcome's regression and the first stage. An open h gets more."""
     (outcome, first), noise = tasks, priors[0].noise
     inputs, sources = list(outcome.family.kernels), list(first.family.kernels)
     exogenous = [role for role in inputs if role in sources]
@@ -147,10 +149,10 @@ def learned_terms(fitter: Fitter, tasks: Sequence[Task], priors: Sequence[Prior]
     count = feature_count(fitter, outcome)
 
     candidates = of_outcome + [c for r in exogenous for c in generic(fitter, [r], _GENERIC[1:2])]
-    if not outcome.family.is_plain:
+    if is_open:
         candidates += generic(fitter, endogenous)
-        if outcome.features.takes_linear_kernels:
-            candidates += _slopes(fitter, of_outcome[: len(priors[0].components)], endogenous)
+    if outcome.features.takes_linear_kernels and not outcome.family.is_plain:
+        candidates += _slopes(fitter, of_outcome[: len(priors[0].components)], endogenous)
     # A function of exogenous roles that served only as an instrument would be an invalid one.
     candidates += _restricted(of_first, exogenous)
     terms = build(fitter, outcome, candidates, count, noise)
