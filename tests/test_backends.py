@@ -140,6 +140,39 @@ def test_chains_agree_across_devices(device, name):
     assert_allclose(there.stderr, here.stderr, rtol=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore::scalekc.ScalekcWarning")
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("name", "features"),
+    [
+        ("iv-sine", kc.Nystrom(40)),
+        ("proxy-noisy", kc.RandomFourier(60)),
+        ("mountain-car", kc.Nystrom(40)),
+        ("mountain-car", kc.RandomFourier(40)),
+    ],
+)
+def test_two_stages_agree_across_devices(device, name, features):
+    design = DESIGNS[name]
+    models = [
+        getattr(kc, design.estimator)(**design.roles, features=features, device=where)
+        for where in ("cpu", device)
+    ]
+    here, there = (getattr(m.fit(design.sample(400)), design.query)(*design.points) for m in models)
+    assert_allclose(there.estimate, here.estimate, atol=0.3 * here.stderr.max())
+
+
+def test_two_stages_agree_across_engines_and_take_given_centres():
+    data = DESIGNS["iv-sigmoid"].sample(400)
+    centres = {name: column[:15] for name, column in data.items()}
+    options = {"kernel": kc.Gaussian(0.3), "features": kc.Nystrom(centers=centres)}
+    tiles, keops = (
+        kc.InstrumentalResponse("a", "y", "z", engine=engine, **options).fit(data).curve([0.2, 0.8])
+        for engine in ("tiles", "keops")
+    )
+    assert_allclose(keops.upper, tiles.upper, atol=1e-4)
+    assert_recovers(tiles, DESIGNS["iv-sigmoid"].truth(np.array([0.2, 0.8])), 0.5)
+
+
 def test_blocks_stay_on_the_device_while_they_fit(exact):
     moves = []
     for device in (Strict(room=0), Strict(room=1e9)):

@@ -97,17 +97,22 @@ def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 
 
-def test_directions_that_the_jitter_hides_are_put_back(monkeypatch):
+@pytest.mark.parametrize(("size", "is_repaired"), [(200, True), (600, False)])
+def test_directions_that_the_jitter_hides_are_put_back(monkeypatch, size, is_repaired):
     from scalekc.solvers import normal
 
     used, solve = [], normal.Repaired.solve
     monkeypatch.setattr(normal.Repaired, "solve", lambda *given: used.append(1) or solve(*given))
     x = np.random.default_rng(0).normal(size=(20_000, 4))
     y = np.sin(2 * x[:, 0]) * x[:, 1] + np.random.default_rng(1).normal(size=len(x))
-    options = {"kernel": kc.Gaussian(2.5), "features": kc.Nystrom(centers=x[:600]), "penalty": 1e-7}
+    options = {
+        "kernel": kc.Gaussian(2.5),
+        "features": kc.Nystrom(centers=x[:size]),
+        "penalty": 1e-7,
+    }
     found = kc.KernelRidge(solver="cg", **options).fit(x, y).predict(x)
-    assert used
+    assert bool(used) == is_repaired
     assert (
-        np.mean(np.square(found - dense.nystrom_ridge(x, y, x[:600], 2.5, 1e-7))) * len(x) / 600
+        np.mean(np.square(found - dense.nystrom_ridge(x, y, x[:size], 2.5, 1e-7))) * len(x) / size
         < 0.01
     )

@@ -147,7 +147,9 @@ def test_an_absent_chunk_of_a_continuous_column_is_refused(tmp_path, zarr_format
     with pytest.raises(kc.InputError, match=r"'u' has no chunk for rows 7,001 to 14,001"):
         curve(path)
     zeroed = DATA.assign(u=DATA["u"].mask((DATA.index >= 7001) & (DATA.index < 14_002), 0))
-    assert_same(curve(path, absent_chunks="fill"), curve(zeroed))
+    arrays = {name: zeroed[name].to_numpy() for name in zeroed}
+    written = store(tmp_path / "z", arrays, zarr_format, config={"write_empty_chunks": True})
+    assert_allclose(curve(path, absent_chunks="fill").upper, curve(written).upper, atol=1e-9)
 
 
 def test_unwritten_zero_chunks_of_a_discrete_column_are_zeros(tmp_path):

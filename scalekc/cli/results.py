@@ -69,19 +69,15 @@ class Output:
                 shutil.rmtree(leftover, ignore_errors=True)
             yield
 
-    def finish_publishing(self) -> bool:
-        """Move staged results into the folder, if there are any. Stopping halfway is safe."""
-        if not self._ready.exists():
-            return False
-        if (self._ready / RECORD).exists():
-            (self.folder / RECORD).unlink(missing_ok=True)
+    def _move_into_place(self) -> None:
+        """Replace the results one by one. While any are staged, a rerun may replace them again."""
+        (self.folder / RECORD).unlink(missing_ok=True)
         for path in sorted(self._ready.iterdir(), key=lambda path: path.name == RECORD):
             if (self.folder / path.name).is_dir():
                 (self.folder / path.name).rename(self.work / f"{PARTIAL}{path.name}")
             path.replace(self.folder / path.name)
-        shutil.rmtree(self.checkpoint, ignore_errors=True)
+        self._ready.rmdir()
         self.discard()
-        return True
 
     def discard(self) -> None:
         """Remove the unfinished work, and the folder if that was all."""
@@ -91,14 +87,14 @@ class Output:
 
     def publish(self, model: Any, answers: dict[str, Any], record: dict[str, Any]) -> None:
         """Write every result."""
-        with staged(self._ready) as folder:
+        with staged(self._ready, overwrite=True) as folder:
             folder.mkdir()
             model.save(folder / MODEL)
             for name, answer in answers.items():
                 _write_answer(answer, folder / name)
             plain = json.loads(json.dumps(record, default=_plain), parse_constant=lambda _: None)
             (folder / RECORD).write_text(json.dumps(plain, indent=2, ensure_ascii=False), "utf-8")
-        self.finish_publishing()
+        self._move_into_place()
 
 
 def _plain(value: Any) -> Any:

@@ -35,9 +35,6 @@ def run(options: argparse.Namespace) -> None:
     output.check()
     table = TableFit(job.model, job.data, job.fit)
     with output.claimed():
-        if output.finish_publishing():
-            print(f"Finished writing the results of an earlier run to {job.output}.")
-            return
         started, clock = datetime.now(UTC), time.perf_counter()
         with cluster.client(output.work) if cluster else nullcontext():
             _rehearse(job, table, output)

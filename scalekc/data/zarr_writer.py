@@ -56,9 +56,14 @@ def staged(destination: str | os.PathLike[str], overwrite: bool = False) -> Iter
             for file in filter(Path.is_file, [new, *new.rglob("*")]):
                 with file.open("rb+") as handle:
                     os.fsync(handle.fileno())  # or a dying node could leave the name and no data
-            if overwrite and destination.is_dir():
-                destination.rename(Path(folder) / "old")
-            new.replace(destination)
+            old = Path(folder) / "old"
+            try:
+                if overwrite and destination.is_dir():
+                    destination.rename(old)
+                new.replace(destination)
+            finally:
+                if old.exists() and not destination.exists():
+                    old.rename(destination)
     except OSError as error:
         raise ScalekcError(
             f"Cannot write {str(destination)!r}: {error.strerror or error}."

@@ -130,7 +130,7 @@ class PolicyValue(CausalEstimator):
         going = self.discount * (1 - rows.weights @ rows.values[TERMINAL][:, 0])
         horizon, reward = 1 / max(1 - going, 1 / len(rows)), super()._outcome
         mean, scale = float(reward.mean[0]), float(reward.scale[0])
-        self.unit_ = np.hypot(horizon * mean, horizon**0.5 * scale) or 1.0
+        self.unit_ = float(np.hypot(horizon * mean, horizon**0.5 * scale)) or 1.0
         return horizon, partial(_rewards, mean / self.unit_, scale / self.unit_)
 
     def _objective(self, sample: Block) -> TwoStages:

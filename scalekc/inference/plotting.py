@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib import dates
+from matplotlib.patches import StepPatch
 
 from scalekc.inference.answer import describe_point
 from scalekc.inference.effect import FIELDS, Effect
@@ -118,15 +119,10 @@ def _histogram(ax: Any, observed: pd.Series) -> None:
     limits = ax.get_xlim()
     values = ax.xaxis.convert_units(observed.index.to_numpy())
     heights, edges = np.histogram(values, 40, limits, weights=observed.to_numpy())
-    ax.stairs(
-        0.12 * heights / max(heights.max(), 1e-12),
-        edges,
-        fill=True,
-        color="0.85",
-        transform=ax.get_xaxis_transform(),
-        label="observed doses",
-        zorder=0,
-    )
+    heights = 0.12 * heights / max(heights.max(), 1e-12)
+    bars = StepPatch(heights, edges, color="0.85", label="observed doses", zorder=0)
+    bars.set_transform(ax.get_xaxis_transform())
+    ax.add_artist(bars)  # as a patch, it would stretch the axis to zero
     ax.set_xlim(limits)
     ax.margins(y=0.16)
 

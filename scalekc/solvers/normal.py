@@ -9,6 +9,7 @@ from scalekc.solvers.problem import Problem
 
 _SINGLE_PRECISION_JITTER = 3e-14
 _PROBES = 8
+_MOST_REPAIR = 10.0
 # Each lost direction adds about 1 / m to the excess.
 _MOST_SHARE_LOST = 0.002
 
@@ -73,6 +74,12 @@ class Repaired:
         self._plain, self._put, self.coefficients = plain, problem.engine.put, plain.coefficients
         self._root, self.jitter = factorise(plain.ridge)
 
+    def is_mild(self) -> bool:
+        """Whether the repair magnifies so little that S's own rounding cannot spoil it."""
+        probes = np.random.default_rng(0).normal(size=(len(self.coefficients), _PROBES))
+        gain = self._plain.jitter * np.mean(probes * self._root.solve_host(probes))
+        return bool(gain < _MOST_REPAIR)
+
     def solve(self, right: Host) -> Host:
         """Solve approximately against other right-hand sides."""
         plain, first = self._plain, self._plain.solve(right)
@@ -119,6 +126,9 @@ def normal_equations(
             return plain
         # A direction in which the rows just match the penalty has a curvature near λ · tr(λK).
         if plain.jitter < problem.penalty * float(namespace(plain.ridge).linalg.trace(plain.ridge)):
-            return Repaired(plain, problem)
+            repaired = Repaired(plain, problem)
+            if repaired.is_mild():
+                return repaired
+            del repaired
         del plain
     return Whitened(problem, table)
