@@ -8,7 +8,7 @@ from bench.runner import Choice, Job, Rows
 from bench.timing import timed
 
 # Rows, columns and centres.
-CASES = (10**4, 11, 2000), (10**6, 11, 2000), (10**6, 100, 2000), (10**6, 11, 8000)
+CASES = (10**4, 11, 2000), (10**6, 11, 2000), (10**6, 100, 2000), (300_000, 11, 8000)
 MOST_STORED_ENTRIES = 2e9  # Falkon can hold that kernel matrix in 24 GB, at 11 columns
 MOST_EXACT_WORK = 1e13
 STREAMING = {

@@ -143,18 +143,19 @@ def test_chains_agree_across_devices(device, name):
 @pytest.mark.filterwarnings("ignore::scalekc.ScalekcWarning")
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
-    ("name", "features"),
+    ("name", "options"),
     [
-        ("iv-sine", kc.Nystrom(40)),
-        ("proxy-noisy", kc.RandomFourier(60)),
-        ("mountain-car", kc.Nystrom(40)),
-        ("mountain-car", kc.RandomFourier(40)),
+        ("iv-sine", {"features": kc.Nystrom(40)}),
+        ("proxy-noisy", {"features": kc.RandomFourier(60)}),
+        # Kernels learned from three episodes would turn on rounding.
+        ("mountain-car", {"kernel": kc.Gaussian([0.3, 0.02, 1, 1]), "penalty": 1e-6}),
+        ("catch", {"features": kc.RandomFourier(40), "penalty": 1e-4}),
     ],
 )
-def test_two_stages_agree_across_devices(device, name, features):
+def test_two_stages_agree_across_devices(device, name, options):
     design = DESIGNS[name]
     models = [
-        getattr(kc, design.estimator)(**design.roles, features=features, device=where)
+        getattr(kc, design.estimator)(**design.roles, **options, device=where)
         for where in ("cpu", device)
     ]
     here, there = (getattr(m.fit(design.sample(400)), design.query)(*design.points) for m in models)

@@ -32,13 +32,14 @@ from scalekc.regression.growth import Growth, feature_ladder
 from scalekc.regression.relevance import relevance
 from scalekc.regression.ridge import SMALL_TABLE, Fitter, Regression, Task, role_target
 from scalekc.regression.search import Family
-from scalekc.regression.two_stage.equation import NEXT_STATE, STATE
+from scalekc.regression.two_stage.equation import NEXT_STATE, POLICY, STATE, TERMINAL
 from scalekc.resources import blas_threads, memory_budget, thread_count
 from scalekc.solvers.choice import check_solver, require_memory
 from scalekc.storage.archive import holds, write_archive
 from scalekc.storage.checkpoint import attach
 
 OUTCOME, MODEL = "outcome", "model"
+_WITHOUT_KERNELS = (OUTCOME, NEXT_STATE, POLICY, TERMINAL)
 
 
 class NotFittedError(ScalekcError, SklearnNotFittedError):
@@ -94,13 +95,8 @@ class Estimator(BaseEstimator):
         self.variables_, self.lifted_ = fitter.dataset.variables, None
         if isinstance(self.features, Neural):
             objective, device = self._objective(fitter.dataset.sample), fitter.engine.device.name
-            dataset, self.lifted_ = lift(
-                fitter.dataset,
-                self.features,
-                objective,
-                {NEXT_STATE: STATE} if STATE in self.variables_ else {},
-                device,
-            )
+            twins = {NEXT_STATE: STATE} if STATE in self.variables_ else {}
+            dataset, self.lifted_ = lift(fitter.dataset, self.features, objective, twins, device)
             self.variables_, fitter = dataset.variables, Fitter(dataset, fitter.engine, self.solver)
         return fitter
 
@@ -110,7 +106,7 @@ class Estimator(BaseEstimator):
     def _session(self, schema: Schema | None = None) -> Session:
         """Check the options, before any data are read."""
         if schema is not None:
-            roles = [role for role in schema.roles if role != OUTCOME]
+            roles = [role for role in schema.roles if role not in _WITHOUT_KERNELS]
             kernels_by_role(self.kernel, roles)
             if isinstance(self.features, Neural):
                 self.features.check(roles)
@@ -165,7 +161,7 @@ class Estimator(BaseEstimator):
     ) -> Task:
         """Describe the regression of the outcome on some roles, leaving out constant ones."""
         inputs = {role: variables[role] for role in roles}
-        kernels = kernels_by_role(self.kernel, [role for role in variables if role != OUTCOME])
+        kernels = kernels_by_role(self.kernel, [r for r in variables if r not in _WITHOUT_KERNELS])
         fixed = fixed_factors(kernels, variables)
         kernels = {role: kernels[role] for role in roles if variables[role].width}
         fixed = {role: fixed[role] for role in kernels if role in fixed}
