@@ -26,7 +26,7 @@ from scalekc.estimators.tables import TableFit
 from scalekc.simulate import DESIGNS
 
 DESIGN = DESIGNS["nonlinear"]
-STOPS, STOPPED_ROWS = 20, 250_000
+STOPS, STOPPED_ROWS = 20, 70_000
 RESULT_BYTES = 10**7
 PARTS_PER_WORKER = 128
 
@@ -87,7 +87,7 @@ def stopped_jobs(workers: int) -> Rows:
             while not (results / "run.json").exists():
                 process = start("run", job(label))
                 log += process.stdout.readline()
-                time.sleep(generator.uniform(0, 0.6 * span))
+                time.sleep(generator.uniform(0, 0.35 * span) * (stops + own < STOPS // 2))
                 if stops + own < STOPS // 2 and process.poll() is None:
                     own += 1
                     os.killpg(process.pid, signal.SIGKILL) if own % 2 else process.terminate()

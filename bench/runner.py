@@ -44,9 +44,8 @@ class Job:
     @property
     def name(self) -> str:
         """A file name that no other job has."""
-        return "_".join([self.function.__name__, *map(str, self.arguments.values())]).replace(
-            "/", "-"
-        )
+        words = [self.function.__name__, *map(str, self.arguments.values())]
+        return "_".join(words).replace("/", "-")
 
     def __call__(self) -> dict[str, Any]:
         """Return the results, beside the machine that gave them."""
