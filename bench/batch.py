@@ -37,7 +37,7 @@ def _model(centres: int) -> dict[str, object]:
 
 def _forecast(path: Path, result: Path) -> None:
     job = JobFile.read(path)
-    found = Forecast.of(TableFit(job.model, job.data, job.fit), None)
+    found = Forecast.of(TableFit(job.model.set_params(progress=False), job.data, job.fit), None)
     result.write_text(json.dumps([found.seconds, found.memory]))
 
 

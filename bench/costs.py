@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.linalg
 from scipy.spatial.distance import cdist
 
@@ -26,6 +27,7 @@ MEASURED = {
     "nonlinear": (10**5, 10**6),
     "image-front-door": (40_000,),
 }
+SMALL_ROWS = 10**4
 IMAGE_MEMORY = "600MB"
 
 
@@ -58,26 +60,35 @@ def _large_query(name: str, model: Any) -> kc.Effect:
     return model.curve(np.linspace(design.grid[0], design.grid[-1], 2500))
 
 
-def costs(rows: int, designs: str) -> Rows:
-    dense, found = timed(lambda: _dense_regression(10**4))[0], []
-    for name in designs.split("+"):
-        small, large = (DESIGNS[name].sample(size, seed=100) for size in (10**4, rows))
-        short = timed(lambda n=name, data=small: _fit(n, data))[0]
-        long, model = timed(lambda n=name, data=large: _fit(n, data))
-        with warnings.catch_warnings(category=kc.ScalekcWarning, action="ignore"):
-            query = timed(lambda n=name, m=model: _large_query(n, m))[0]
-        found.append(
-            {
-                "designs": name,
-                "Estimator": DESIGNS[name].estimator,
-                "Fit, s": long,
-                "Ratio to the first": long / (found[0]["Fit, s"] if found else long),
-                "10⁴ rows, s": short,
-                "Dense / that": dense / short,
-                "2,500 points, s": query,
-            }
-        )
-    return found
+def dense(rows: int) -> Rows:
+    return [{"seconds": timed(lambda: _dense_regression(rows))[0]}]
+
+
+def costs(design: str, rows: int) -> Rows:
+    small, large = (DESIGNS[design].sample(size, seed=100) for size in (SMALL_ROWS, rows))
+    with warnings.catch_warnings(category=kc.ScalekcWarning, action="ignore"):
+        short = timed(lambda: _fit(design, small))[0]
+        long, model = timed(lambda: _fit(design, large))
+        query = timed(lambda: _large_query(design, model))[0]
+    return [{"seconds": long, "small_seconds": short, "query_seconds": query}]
+
+
+def time_tables(frame: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    recipe = frame.loc[frame["measurement"] == "dense", "seconds"].min()
+    fits = frame[frame["measurement"] == "costs"]
+    yield pd.DataFrame(
+        {
+            "Estimator": [DESIGNS[name].estimator for name in fits["design"]],
+            "Design": fits["design"],
+            "Rows": fits["rows"],
+            "Seconds": fits["seconds"],
+            "Ratio to the first": fits["seconds"]
+            / fits.groupby("rows")["seconds"].transform("first"),
+            "10⁴ rows, s": fits["small_seconds"],
+            "Dense / that": recipe / fits["small_seconds"],
+            "2,500 points, s": fits["query_seconds"],
+        }
+    )
 
 
 def _chosen(names: list[str], choice: Choice) -> list[str]:
@@ -87,7 +98,8 @@ def _chosen(names: list[str], choice: Choice) -> list[str]:
 
 def time_jobs(choice: Choice) -> Iterator[Job]:
     for rows in choice.sizes or [10**6]:
-        yield Job(costs, {"rows": rows, "designs": "+".join(_chosen(TIMED, choice))})
+        yield from (Job(costs, {"design": name, "rows": rows}) for name in _chosen(TIMED, choice))
+    yield Job(dense, {"rows": SMALL_ROWS})
 
 
 def memory(query: str, method: str, rows: int) -> Rows:

@@ -73,7 +73,10 @@ def ihdp(folder: Path) -> Iterator[tuple[str, str]]:
 def real_data(folder: str) -> Rows:
     with warnings.catch_warnings(category=kc.ScalekcWarning, action="ignore"):
         found = [pair for study in (job_corps, card, ihdp) for pair in study(Path(folder))]
-    return [{"folder": None, "Analysis": name, "Estimate (standard error)": text} for name, text in found]
+    return [
+        {"folder": None, "Analysis": name, "Estimate (standard error)": text}
+        for name, text in found
+    ]
 
 
 def jobs(choice: Choice) -> list[Job]:

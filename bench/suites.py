@@ -19,7 +19,7 @@ SUITES = {
                 "proxy-demand",
                 "catch",
             ],
-            {2000: 2, 20_000: 1},
+            {1000: 1, 10_000: 1},
         ),
         ["scalekc", *PEERS],
         is_timed=True,
@@ -82,7 +82,9 @@ SUITES = {
     "schedule": Suite("neural IV's training, against the published schedule", schedule.jobs),
     "solver": Suite("KernelRidge, against the Falkon package", solver.jobs),
     "scale": Suite("one solve from memory, from Zarr and on clusters", scale.jobs),
-    "costs": Suite("each estimator's time, against DoseResponse's", costs.time_jobs),
+    "costs": Suite(
+        "each estimator's time, against DoseResponse's", costs.time_jobs, costs.time_tables
+    ),
     "memory": Suite("each estimator's peak memory, from Zarr", costs.memory_jobs, is_timed=False),
     "sweep": Suite("other shapes, sources, features and interfaces", sweep.jobs),
     "batch": Suite("large jobs and their plans, stopped jobs, and scheduler load", batch.jobs),
