@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+from dask.delayed import Delayed
 
 BLOCK_ROWS = 62_500
 _SMALLEST_PART = 1024
@@ -23,6 +24,10 @@ class Part:
     start: int
     stop: int
     content: Any
+
+    def local_content(self) -> Any:
+        """Return the content in a form that `load` takes in this process."""
+        return self.content.compute() if isinstance(self.content, Delayed) else self.content
 
 
 def even_ranges(rows: int, threads: int) -> list[tuple[int, int]]:

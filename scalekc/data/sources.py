@@ -8,7 +8,6 @@ from typing import Any
 import dask
 import numpy as np
 import pandas as pd
-from dask.delayed import Delayed
 
 from scalekc.data.columns import Columns, as_column, require_columns, row_count
 from scalekc.data.files import File
@@ -60,8 +59,7 @@ def _shaped(name: str, array: Any) -> Any:
 
 def row_shapes(parts: list[Part], names: list[str]) -> dict[str, tuple[int, ...]]:
     """Read one part, and return the shape of one row of each name."""
-    content = parts[0].content if parts else dict.fromkeys(names, ())
-    data = content.compute() if isinstance(content, Delayed) else load(content)
+    data = load(parts[0].local_content()) if parts else dict.fromkeys(names, ())
     return {name: tuple(np.shape(data[name])[1:]) for name in names}
 
 

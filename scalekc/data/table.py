@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
 
-from dask.delayed import Delayed
-
 from scalekc.data.block import Block
 from scalekc.data.parts import Part, even_ranges, load
 from scalekc.data.progress import Progress
@@ -102,8 +100,7 @@ class Table:
     def blocks_of(self, position: int) -> Iterator[Block]:
         """Read one part, in this process."""
         part = self._scheduler.parts[position]
-        content = part.content.compute() if isinstance(part.content, Delayed) else part.content
-        return self._reader(part.start, content)
+        return self._reader(part.start, part.local_content())
 
     def kept(self, place: Callable[[Block], Block], capacity: Callable[[], float]) -> Self:
         """Return the same blocks moved by ``place``, and kept until the session is closed."""

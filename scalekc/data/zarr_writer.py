@@ -96,9 +96,8 @@ def _stored(name: str, raw: Any) -> tuple[Host, str | None]:
     column = as_column(name, raw)
     if not is_category(column):
         values = np.asarray(column, np.float32 if column.dtype == np.float32 else float)
-        return values[:, 0] if values.shape[1] == 1 else values, "seconds" if isinstance(
-            column, Dates
-        ) else None
+        kind = "seconds" if isinstance(column, Dates) else None
+        return (values[:, 0] if values.shape[1] == 1 else values), kind
     if column.categories.inferred_type == "boolean":
         return np.r_[column.categories, -1].astype(np.int8)[column.codes], "booleans"
     labels = np.array([*map(str, column.categories), NO_LABEL], np.dtypes.StringDType())
