@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 import psutil
 
-from scalekc.data.zarr_writer import staged
+from scalekc.data.staging import staged
 from scalekc.resources import thread_count
 
 Rows = list[dict[str, Any]]

@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from functools import cache
 from itertools import count
 from pathlib import Path
@@ -94,12 +94,21 @@ def node_cache(name: str, exclusive: bool = False) -> Path:
 
 @cache
 def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas")
 
 
-def blas_threads(threads: int) -> AbstractContextManager[Any]:
-    """Limit this process's BLAS threads from now on or, in a ``with`` statement, until its end."""
-    return _thread_pools().limit(limits=threads, user_api="blas")
+def blas_threads(threads: int, has_large_factors: bool = False) -> AbstractContextManager[Any]:
+    """Limit this process's BLAS threads from now on or, in a ``with`` statement, until its end.
+
+    SciPy's wheel has a BLAS of its own, whose idle threads spin on the cores that NumPy's needs.
+    So it gets one thread, unless large factorisations repay more.
+    """
+    pools, limits = _thread_pools(), ExitStack()
+    limits.enter_context(pools.limit(limits=threads))
+    if not has_large_factors:
+        own = [pool["filepath"] for pool in pools.info() if "scipy.libs" in pool["filepath"]]
+        limits.enter_context(pools.select(filepath=own).limit(limits=1))
+    return limits
 
 
 def map_threads(function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:

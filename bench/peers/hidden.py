@@ -23,7 +23,7 @@ def plain_regression(name: str, data: Data, seed: int) -> list[np.ndarray]:
 
 def plain_network(name: str, data: Data, seed: int) -> list[np.ndarray]:
     """Regress the outcome on the picture alone, with the default network."""
-    model = kc.DoseResponse("a", "y", None, features=kc.Neural(), debias=False).fit(data)
+    model = kc.DoseResponse("a", "y", None, features=kc.Neural(n_fits=1), debias=False).fit(data)
     return [model.curve(*DESIGNS[name].points).estimate]
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from scalekc.cli.arguments import add_size_and_seed
 from scalekc.cli.simulate import write_design
-from scalekc.data.zarr_writer import require_writable, staged
+from scalekc.data.staging import require_writable, staged
 from scalekc.estimators.dose_response import DoseResponse
 from scalekc.simulate import DESIGNS
 

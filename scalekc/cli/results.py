@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from scalekc.cli.job import Job
-from scalekc.data.zarr_writer import PARTIAL, make_folder, staged
+from scalekc.data.staging import PARTIAL, make_folder, staged
 from scalekc.errors import InputError
 from scalekc.estimators.mediation import Decomposition
 from scalekc.inference.effect import Effect

@@ -22,7 +22,7 @@ from scalekc.errors import InputError
 MAX_WIDTH, MAX_NETWORK_WIDTH = 5000, 250_000
 _RAW_MEMORY_SHARE, _FEWEST_RAW_ROWS = 0.2, 300
 _PILOT_ROWS = 32_000
-_PILOT_ENTRIES = 2e7
+_PILOT_ENTRIES, _FEATURES_OF_A_ROLE = 2e7, 16
 _BLOCK_ENTRIES = 2**22
 
 
@@ -197,7 +197,7 @@ def resampled(
 ) -> Dataset:
     """Return the data set whose blocks have passed through a function, with a sample to suit."""
     table = dataset.table.mapped(function)
-    rate = uniform_rows(table.rows, sum(own.width for own in variables.values())) / table.rows
+    rate = uniform_rows(table.rows, _FEATURES_OF_A_ROLE * len(variables)) / table.rows
     sample = Block.concatenate(
         table.sum(partial(_drawn, rate, table.session.seed), "applying networks")
     )

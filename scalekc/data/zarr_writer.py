@@ -1,10 +1,7 @@
-"""Write blocks of columns to a complete, checksummed Zarr store, and any file atomically."""
+"""Write blocks of columns to a complete, checksummed Zarr store."""
 
 import os
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import quote
 
@@ -16,58 +13,9 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 from scalekc.arrays import Host
 from scalekc.data.columns import Dates, as_column, is_category
 from scalekc.data.parts import rows_per_part
+from scalekc.data.staging import staged
 from scalekc.data.zarr_reader import COMPLETE, KIND, NO_LABEL
-from scalekc.errors import InputError, ScalekcError
-
-PARTIAL = ".partial-"
-"""The start of the name of anything that is still being written."""
-
-
-def require_writable(destination: Path, overwrite: bool = False) -> None:
-    """Refuse to replace anything unasked, or to write where it cannot be done."""
-    if os.path.lexists(destination) and not overwrite:
-        raise InputError(f"{str(destination)!r} exists already. Remove it or choose another name.")
-    if not (destination.parent.is_dir() and os.access(destination.parent, os.W_OK)):
-        raise InputError(f"{str(destination.parent)!r} is not a folder that can be written to.")
-
-
-def make_folder(folder: Path) -> None:
-    """Create a folder if need be, and prove that it takes a file."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=folder, buffering=0) as probe:
-            probe.write(b"probe")
-    except OSError as error:
-        raise InputError(f"Cannot write in {str(folder)!r}: {error.strerror}.") from error
-
-
-@contextmanager
-def staged(destination: str | os.PathLike[str], overwrite: bool = False) -> Iterator[Path]:
-    """Yield a path to write to, which becomes ``destination`` only if all goes well."""
-    destination = Path(destination)
-    require_writable(destination, overwrite)
-    try:
-        # Zarr may still be writing other chunks when one of them fails.
-        with tempfile.TemporaryDirectory(
-            prefix=PARTIAL, dir=destination.parent, ignore_cleanup_errors=True
-        ) as folder:
-            new = Path(folder) / "new"
-            yield new
-            for file in filter(Path.is_file, [new, *new.rglob("*")]):
-                with file.open("rb+") as handle:
-                    os.fsync(handle.fileno())  # or a dying node could leave the name and no data
-            old = Path(folder) / "old"
-            try:
-                if overwrite and destination.is_dir():
-                    destination.rename(old)
-                new.replace(destination)
-            finally:
-                if old.exists() and not destination.exists():
-                    old.rename(destination)
-    except OSError as error:
-        raise ScalekcError(
-            f"Cannot write {str(destination)!r}: {error.strerror or error}."
-        ) from error
+from scalekc.errors import InputError
 
 
 def write_store(destination: str | os.PathLike[str], blocks: Iterable[Mapping[str, Any]]) -> int:

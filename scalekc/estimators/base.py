@@ -39,6 +39,7 @@ from scalekc.storage.archive import holds, write_archive
 from scalekc.storage.checkpoint import attach
 
 OUTCOME, MODEL = "outcome", "model"
+_MANY_FEATURES = 1000
 _WITHOUT_KERNELS = (OUTCOME, NEXT_STATE, POLICY, TERMINAL)
 
 
@@ -90,13 +91,15 @@ class Estimator(BaseEstimator):
         """Return the loss by which networks are trained."""
         raise NotImplementedError
 
-    def _lift(self, fitter: Fitter) -> Fitter:
+    def _lift(self, fitter: Fitter, replica: int = 0) -> Fitter:
         """Note the encoding and, with neural features, train the networks that extend it."""
         self.variables_, self.lifted_ = fitter.dataset.variables, None
         if isinstance(self.features, Neural):
             objective, device = self._objective(fitter.dataset.sample), fitter.engine.device.name
             twins = {NEXT_STATE: STATE} if STATE in self.variables_ else {}
-            dataset, self.lifted_ = lift(fitter.dataset, self.features, objective, twins, device)
+            dataset, self.lifted_ = lift(
+                fitter.dataset, self.features, objective, twins, device, replica
+            )
             self.variables_, fitter = dataset.variables, Fitter(dataset, fitter.engine, self.solver)
         return fitter
 
@@ -150,7 +153,8 @@ class Estimator(BaseEstimator):
         if self.engine == "auto":
             engine = fastest_engine(engine.device, dataset.table.rows, dataset.width)
         threads = 1 if dataset.table.rows < SMALL_TABLE else thread_count()
-        with closing(session), blas_threads(threads):
+        count = self.features and self.features.count
+        with closing(session), blas_threads(threads, (count or 0) > _MANY_FEATURES):
             yield Fitter(dataset, engine, self.solver)
 
     def _task(

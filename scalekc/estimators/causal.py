@@ -18,6 +18,7 @@ from scalekc.data.sources import open_source
 from scalekc.errors import InputError
 from scalekc.estimators.base import OUTCOME, Estimator, diagnose, table_schema
 from scalekc.estimators.points import Axis, Grids, crossed, given_axis, small_step
+from scalekc.estimators.replicas import fit_replicas
 from scalekc.inference.answer import Answer, describe_point
 from scalekc.inference.effect import Effect
 from scalekc.inference.summary import summarise
@@ -51,6 +52,7 @@ class CausalEstimator(Estimator, ABC):
     chain_: Any = field(init=False)
     unresolved_: float = field(init=False)
     grids_: Grids = field(init=False)
+    replicas_: tuple[dict[str, Any], ...] = field(default=(), init=False)
 
     @abstractmethod
     def _roles(self) -> dict[str, Names | None]:
@@ -102,7 +104,10 @@ class CausalEstimator(Estimator, ABC):
     def _fit_with(self, fitter: Fitter) -> Self:
         _check_data(fitter, self._varying_roles())
         found = self._fit(self._lift(fitter))
-        self.diagnostics_ = found | (self.lifted_.record if self.lifted_ else {})
+        self.replicas_ = fit_replicas(self, fitter)
+        if self.lifted_:
+            found |= self.lifted_.record | {"fits": 1 + len(self.replicas_)}
+        self.diagnostics_ = found
         return self
 
     def _objective(self, sample: Block) -> OneStage | TwoStages:
@@ -203,6 +208,11 @@ class CausalEstimator(Estimator, ABC):
             chain.reserved,
             chain.flaw,
         )
+
+    def _policy_effect(self, found: tuple[Estimate, Support], level: float) -> Effect:
+        axes = {"policy": pd.DataFrame({"policy": ["value"]})}
+        answer = self._in_units(self.chain_, *found)
+        return answer.effect(axes, f"mean {self._outcome.name}", level)
 
     def _at(self, estimand: Estimand, point: Values) -> Answer:
         return self._answer(estimand.chain, estimand.query(point))

@@ -13,7 +13,7 @@ from scalekc.errors import InputError
 from scalekc.estimators.points import Axis
 from scalekc.inference.answer import Answer
 from scalekc.inference.distribution import Thresholds
-from scalekc.inference.effect import Effect
+from scalekc.inference.effect import LIMITS, Effect
 from scalekc.regression.chain import Chain, Support
 
 _IGNORANCE = 0.5
@@ -41,11 +41,8 @@ class Counterfactual:
         )
         points = np.tile((values - outcome.mean) / outcome.scale, (len(doses.frame), 1))
         axes = {doses.name: doses.frame, "value": pd.DataFrame({outcome.name: values})}
-        effect = self._answer(doses, points).effect(
-            axes, f"chance of at most this {outcome.name}", level
-        )
-        limits = ("lower", "upper", "band_lower", "band_upper")
-        return replace(effect, **{name: np.clip(getattr(effect, name), 0, 1) for name in limits})
+        label = f"chance of at most this {outcome.name}"
+        return self._answer(doses, points).effect(axes, label, level)
 
     def quantiles(self, doses: Axis, probabilities: Any, level: float) -> Effect:
         """Invert the distribution function, and its intervals with it."""
@@ -63,7 +60,7 @@ class Counterfactual:
             encoded = self.thresholds.quantiles(estimates, wanted + bound - effect.estimate)
             return encoded * self.outcome.scale + self.outcome.mean
 
-        names = ("estimate", "lower", "upper", "band_lower", "band_upper")
+        names = ("estimate", *LIMITS)
         bounds: dict[str, Any] = {name: inverted(getattr(effect, name)) for name in names}
         spread = inverted(effect.estimate + effect.stderr) - inverted(
             effect.estimate - effect.stderr
@@ -103,6 +100,11 @@ class Counterfactual:
             _IGNORANCE,
             np.hypot(self.unresolved, doubt / _IGNORANCE),
         )
+
+
+def as_chances(effect: Effect) -> Effect:
+    """Keep the intervals between 0 and 1."""
+    return replace(effect, **{name: np.clip(getattr(effect, name), 0, 1) for name in LIMITS})
 
 
 def _vector(given: Any, doses: Axis, name: str) -> Host:

@@ -12,7 +12,8 @@ from scalekc.data.dataset import Schema
 from scalekc.errors import InputError
 from scalekc.estimators.base import OUTCOME
 from scalekc.estimators.causal import COVARIATES, TREATMENT, CausalEstimator, Estimand, Names
-from scalekc.estimators.counterfactual import Counterfactual
+from scalekc.estimators.counterfactual import Counterfactual, as_chances
+from scalekc.estimators.replicas import pooled
 from scalekc.inference.distribution import Thresholds
 from scalekc.inference.effect import Effect
 from scalekc.regression.chain import Query
@@ -119,6 +120,7 @@ class DoseResponse(CausalEstimator):
             chain = shifted(chain, self.extent_, others)
         return Estimand(chain, lambda point: [point])
 
+    @pooled
     def curve(
         self,
         doses: Any = None,
@@ -149,6 +151,7 @@ class DoseResponse(CausalEstimator):
             self._among(received, population), [self._axis("dose", TREATMENT, doses)], level
         )
 
+    @pooled
     def slope(
         self,
         doses: Any = None,
@@ -175,6 +178,7 @@ class DoseResponse(CausalEstimator):
             self._among(received, population), [self._axis("dose", TREATMENT, doses)], along, level
         )
 
+    @pooled
     def contrast(
         self,
         doses: Any = None,
@@ -219,9 +223,14 @@ class DoseResponse(CausalEstimator):
         Effect
             Of shape (doses, values).
         """
+        return as_chances(self._cdf(doses, values, level))
+
+    @pooled
+    def _cdf(self, doses: Any, values: Any, level: float) -> Effect:
         axis = self._axis("dose", TREATMENT, doses)
         return self.counterfactual_.cdf(axis, values, level)
 
+    @pooled
     def quantiles(
         self, doses: Any = None, probabilities: Any = None, *, level: float = 0.95
     ) -> Effect:

@@ -14,6 +14,7 @@ from scalekc.data.block import Values
 from scalekc.errors import InputError
 from scalekc.estimators.base import OUTCOME
 from scalekc.estimators.causal import CausalEstimator, Estimand, Names
+from scalekc.estimators.replicas import pooled
 from scalekc.features.base import only
 from scalekc.inference.effect import Effect
 from scalekc.regression.chain import Query
@@ -112,6 +113,7 @@ class DynamicResponse(CausalEstimator):
         chain = self.conditioned_[len(roles), depth]
         return Estimand(chain, lambda plan: [*self._query(plan)[:depth], theirs(plan)])
 
+    @pooled
     def curve(
         self,
         plans: Any = None,
@@ -143,6 +145,7 @@ class DynamicResponse(CausalEstimator):
         axis = self._axis("plan", self._set_roles(), plans)
         return self._curve(self._among(received, assume_uninformative, axis.values), [axis], level)
 
+    @pooled
     def contrast(
         self,
         plans: Any = None,

@@ -9,6 +9,7 @@ from typing import Any
 
 from scalekc.estimators.base import OUTCOME
 from scalekc.estimators.causal import MEDIATORS, TREATMENT, CausalEstimator, Estimand, Names
+from scalekc.estimators.replicas import pooled
 from scalekc.inference.effect import Effect
 from scalekc.regression.chain import Query
 from scalekc.regression.chain_fitting import Step
@@ -49,6 +50,7 @@ class FrontDoor(CausalEstimator):
         theirs = self._received([TREATMENT], received)
         return Estimand(self.chain_, lambda point: [theirs(point), point])
 
+    @pooled
     def curve(self, doses: Any = None, *, received: Any = None, level: float = 0.95) -> Effect:
         """Estimate the mean outcome at each dose.
 
@@ -65,6 +67,7 @@ class FrontDoor(CausalEstimator):
         """
         return self._curve(self._among(received), [self._axis("dose", TREATMENT, doses)], level)
 
+    @pooled
     def slope(
         self,
         doses: Any = None,
@@ -78,6 +81,7 @@ class FrontDoor(CausalEstimator):
             self._among(received), [self._axis("dose", TREATMENT, doses)], along, level
         )
 
+    @pooled
     def contrast(
         self, doses: Any = None, baseline: Any = None, *, received: Any = None, level: float = 0.95
     ) -> Effect:

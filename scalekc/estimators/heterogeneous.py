@@ -10,6 +10,7 @@ from scalekc.data.block import Values
 from scalekc.estimators.base import OUTCOME
 from scalekc.estimators.causal import COVARIATES, TREATMENT, CausalEstimator, Estimand, Names
 from scalekc.estimators.points import Axis, crossed
+from scalekc.estimators.replicas import pooled
 from scalekc.features.base import only
 from scalekc.inference.effect import Effect
 from scalekc.regression.chain import Query
@@ -70,6 +71,7 @@ class HeterogeneousResponse(CausalEstimator):
     def _axes(self, doses: Any, at: Any) -> list[Axis]:
         return [self._axis("dose", TREATMENT, doses), self._axis("at", MODIFIERS, at)]
 
+    @pooled
     def curve(self, doses: Any = None, at: Any = None, *, level: float = 0.95) -> Effect:
         """Estimate the mean outcome at each dose, in each subgroup.
 
@@ -87,12 +89,14 @@ class HeterogeneousResponse(CausalEstimator):
         """
         return self._curve(self._estimand(), self._axes(doses, at), level)
 
+    @pooled
     def slope(
         self, doses: Any = None, at: Any = None, *, along: str | None = None, level: float = 0.95
     ) -> Effect:
         """Estimate each subgroup's derivative in the dose. See `curve` and `DoseResponse.slope`."""
         return self._slope(self._estimand(), self._axes(doses, at), along, level)
 
+    @pooled
     def contrast(
         self, doses: Any = None, baseline: Any = None, at: Any = None, *, level: float = 0.95
     ) -> Effect:

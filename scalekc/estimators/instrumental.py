@@ -10,6 +10,7 @@ import numpy as np
 
 from scalekc.estimators.base import OUTCOME
 from scalekc.estimators.causal import COVARIATES, TREATMENT, Names
+from scalekc.estimators.replicas import pooled
 from scalekc.estimators.two_stage import TwoStageEstimator
 from scalekc.inference.effect import Effect
 from scalekc.kernels.formulas import Linear
@@ -70,20 +71,24 @@ class InstrumentalResponse(TwoStageEstimator):
             "kernel={'treatment': Linear()}."
         )
 
+    @pooled
     def curve(self, doses: Any = None, *, level: float = 0.95) -> Effect:
         """Estimate the mean outcome at each dose. See `DoseResponse.curve`."""
         return self._curve(self._among(), [self._axis("dose", TREATMENT, doses)], level)
 
+    @pooled
     def slope(self, doses: Any = None, *, along: str | None = None, level: float = 0.95) -> Effect:
         """Estimate the curve's derivative. See `DoseResponse.slope`."""
         return self._slope(self._among(), [self._axis("dose", TREATMENT, doses)], along, level)
 
+    @pooled
     def contrast(self, doses: Any = None, baseline: Any = None, *, level: float = 0.95) -> Effect:
         """Estimate the change from a baseline dose. See `DoseResponse.contrast`."""
         return self._contrast(
             self._among(), [self._axis("dose", TREATMENT, doses)], baseline, level
         )
 
+    @pooled
     def predict(self, data: Any, *, level: float = 0.95) -> Effect:
         """Estimate h(a, x), the mean outcome under dose a among those with covariates x.
 

@@ -18,6 +18,7 @@ from scalekc.estimators.causal import (
     Names,
 )
 from scalekc.estimators.points import Axis, crossed
+from scalekc.estimators.replicas import pooled
 from scalekc.inference.effect import Effect
 from scalekc.regression.chain import Query
 from scalekc.regression.chain_fitting import Step
@@ -87,6 +88,7 @@ class Mediation(CausalEstimator):
         axis = self.grids_.axis("dose", [TREATMENT], count=7, central=True)
         return _query(crossed([axis, _for_mediators(axis)]))
 
+    @pooled
     def curve(
         self, doses: Any = None, mediator_doses: Any = None, *, level: float = 0.95
     ) -> Effect:
@@ -109,6 +111,7 @@ class Mediation(CausalEstimator):
             Estimand(self.chain_, _query), [self._axis("dose", TREATMENT, doses), theirs], level
         )
 
+    @pooled
     def decompose(
         self, doses: Any = None, baseline: Any = None, *, level: float = 0.95
     ) -> Decomposition:

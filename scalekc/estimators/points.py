@@ -77,6 +77,10 @@ class Grids:
         A ``central`` grid spans the middle three fifths of the rows, and not nine tenths.
         """
         variables = {role: self.variables[role] for role in roles}
+        if points is None and any(own.raw is not own for own in variables.values()):
+            # A grid of features would stand for no picture, and would differ from fit to fit.
+            values = {role: self.values[role][:count] for role in roles}
+            return Axis(name, values, _decoded(variables, values))
         if points is None:
             whole = Variable(tuple(codec for own in variables.values() for codec in own.codecs))
             grid = default_doses(

@@ -10,7 +10,6 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from scalekc.arrays import Array, namespace
 from scalekc.data.block import Block, Values
@@ -22,6 +21,7 @@ from scalekc.estimators.base import OUTCOME
 from scalekc.estimators.causal import CausalEstimator, Names, check_roles
 from scalekc.estimators.points import Grids
 from scalekc.estimators.policies import Policy
+from scalekc.estimators.replicas import pooled
 from scalekc.estimators.transitions import CHOICES, ENDS, States, Transitions, action_levels
 from scalekc.estimators.two_stage import diagnose_stages, dosing_task, propensity
 from scalekc.inference.effect import Effect
@@ -185,6 +185,7 @@ class PolicyValue(CausalEstimator):
             }
         )
 
+    @pooled
     def value(self, initial_states: Any, *, level: float = 0.95) -> Effect:
         """Estimate the policy's mean discounted return from some states.
 
@@ -211,9 +212,9 @@ class PolicyValue(CausalEstimator):
         if dataset.variables[POLICY].width != self.variables_[POLICY].width:
             raise InputError("The policy's choices must have the form that they had in the fit.")
         found = self.chain_.over(dataset, UnderPolicy(STATE, self.levels_), is_sample=False)
-        axes = {"policy": pd.DataFrame({"policy": ["value"]})}
-        return self._in_units(self.chain_, *found).effect(axes, f"mean {self._outcome.name}", level)
+        return self._policy_effect(found, level)
 
+    @pooled
     def q(self, states: Any, actions: Any, *, level: float = 0.95) -> Effect:
         """Estimate the return of taking an action in a state, and following the policy after it.
 

@@ -7,14 +7,13 @@ joint law of W and X.
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-import pandas as pd
-
 from scalekc.data.columns import Columns
 from scalekc.data.dataset import Schema
 from scalekc.data.encoding import Variable
 from scalekc.estimators.base import OUTCOME, require_choice
 from scalekc.estimators.causal import COVARIATES, TREATMENT, Names
 from scalekc.estimators.policies import Policy, choices, policy_sources, split_choices
+from scalekc.estimators.replicas import pooled
 from scalekc.estimators.two_stage import TwoStageEstimator
 from scalekc.features.base import FeatureMap
 from scalekc.inference.effect import Effect
@@ -78,10 +77,12 @@ class ProxyResponse(TwoStageEstimator):
     def _dose_features(self, fitter: Fitter) -> FeatureMap:
         return dose_features(fitter, TREATMENT)
 
+    @pooled
     def curve(self, doses: Any = None, *, received: Any = None, level: float = 0.95) -> Effect:
         """Estimate the mean outcome at each dose. See `DoseResponse.curve`."""
         return self._curve(self._among(received), [self._axis("dose", TREATMENT, doses)], level)
 
+    @pooled
     def slope(
         self,
         doses: Any = None,
@@ -94,6 +95,7 @@ class ProxyResponse(TwoStageEstimator):
         axes = [self._axis("dose", TREATMENT, doses)]
         return self._slope(self._among(received), axes, along, level)
 
+    @pooled
     def contrast(
         self, doses: Any = None, baseline: Any = None, *, received: Any = None, level: float = 0.95
     ) -> Effect:
@@ -101,6 +103,7 @@ class ProxyResponse(TwoStageEstimator):
         axes = [self._axis("dose", TREATMENT, doses)]
         return self._contrast(self._among(received), axes, baseline, level)
 
+    @pooled
     def policy_value(self, policy: Policy, data: Any, *, level: float = 0.95) -> Effect:
         """Estimate the mean outcome had each row received the dose that a policy gives it.
 
@@ -128,8 +131,7 @@ class ProxyResponse(TwoStageEstimator):
         roles = {role: variable.names for role, variable in inputs.items()}
         schema = Schema(roles, derivation=_Dosed(policy, seen, variables[TREATMENT], sources))
         found = self.chain_.over(self._table(data, schema, inputs), own_row, is_sample=True)
-        axes = {"policy": pd.DataFrame({"policy": ["value"]})}
-        return self._in_units(self.chain_, *found).effect(axes, f"mean {self._outcome.name}", level)
+        return self._policy_effect(found, level)
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,8 @@ def load(path: str | os.PathLike[str], networks: Mapping[str, Any] | None = None
     model = read_archive(path, MODEL)
     if not isinstance(model, Estimator):
         raise InputError(f"The model {os.fspath(path)!r} is damaged: it holds no estimator.")
-    for role, network in model.lifted_.networks.items() if model.lifted_ else ():
+    lifted = [model.lifted_, *(state["lifted_"] for state in getattr(model, "replicas_", ()))]
+    for role, network in (pair for own in lifted if own for pair in own.networks.items()):
         if network.is_given:
             try:
                 network.attach((networks or {})[role])

@@ -25,6 +25,7 @@ from scalekc.estimators.kernel_ridge import INPUTS, KernelRidge
 from scalekc.features.nystrom import Nystrom
 from scalekc.kernels.formulas import Linear
 from scalekc.regression.ridge import Fitter
+from scalekc.resources import blas_threads
 
 _REHEARSAL_ROWS, _MOST_REHEARSED_COLUMNS = 300, 1000
 _THROWAWAY = {"kernel": Linear(), "features": Nystrom(20), "penalty": 1e-3, "solver": "direct"}
@@ -103,7 +104,7 @@ class TableFit:
         vars(model).update(
             {key: vars(self.model)[key] for key in {"is_vector_"} & set(vars(self.model))}
         )
-        with suppress(ScalekcError, ValueError):
+        with suppress(ScalekcError, ValueError), blas_threads(1):
             return model._fit_with(Fitter(few, HOST, model.solver))
         return None
 

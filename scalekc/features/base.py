@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from scalekc.arrays import Array, Host, join_columns
+from scalekc.arrays import Array, Host, cast, join_columns
 from scalekc.data.block import Values
 from scalekc.engines.engine import HOST, Engine
 from scalekc.engines.tiles import TiledMatrix, evaluate
@@ -78,6 +78,8 @@ class FeatureMap:
 
     def matrix(self, values: Values, engine: Engine, dtype: str = "float64") -> TiledMatrix:
         """Return the lazy features of rows on a device, or their factor for the roles given."""
+        used = {role for term in self.terms for role in term.roles}
+        values = {role: cast(own, dtype) if role in used else own for role, own in values.items()}
         return engine.matrix([term.panel(values) for term in self.terms], dtype)
 
     def __call__(self, values: Values) -> Array:

@@ -97,8 +97,8 @@ class Answer:
         if self.flaw:
             message = f"{self.flaw} Every point has supported=False and a wide interval."
             warnings.warn(message, IdentificationWarning, stacklevel=4)
-        elif not effect.supported.all():
-            _warn(effect)
+        else:
+            warn_if_unsupported(effect)
         return effect
 
 
@@ -107,7 +107,10 @@ def describe_point(point: pd.Series) -> str:
     return ", ".join(f"{n} = {f'{v:.4g}' if isinstance(v, float) else v}" for n, v in point.items())
 
 
-def _warn(effect: Effect) -> None:
+def warn_if_unsupported(effect: Effect) -> None:
+    """Name the first point that the data cannot answer."""
+    if effect.supported.all():
+        return
     frame = effect.to_frame()
     first = frame[~frame["supported"]].iloc[0, : sum(p.shape[1] for p in effect.axes.values())]
     warnings.warn(

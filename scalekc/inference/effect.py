@@ -11,16 +11,8 @@ from scalekc.arrays import Host
 if TYPE_CHECKING:
     import xarray
 
-FIELDS = (
-    "estimate",
-    "stderr",
-    "lower",
-    "upper",
-    "band_lower",
-    "band_upper",
-    "supported",
-    "effective_rows",
-)
+LIMITS = ("lower", "upper", "band_lower", "band_upper")
+FIELDS = ("estimate", "stderr", *LIMITS, "supported", "effective_rows")
 
 
 @dataclass(frozen=True, repr=False, eq=False)

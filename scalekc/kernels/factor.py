@@ -63,7 +63,9 @@ def kernel_panel(factors: Sequence[Factor], rows: Values, centres: Values) -> Pa
     panel = []
     for group in groups:
         left = join_columns([factor.coordinates(rows) for factor in group])
-        right = beside(left, join_columns([factor.coordinates(centres) for factor in group]))
+        # Every row shares a centre's rounding, so centres stay exact for as long as they can.
+        right = join_columns([factor.coordinates(centres) for factor in group])
+        right = beside(left, right, namespace(left).float64)
         kernel = group[0].kernel
         if isinstance(kernel, Linear):
             panel.append(Inner(with_ones(left), with_ones(right).T))

@@ -26,8 +26,8 @@ def _single(block: Block, rows: Host) -> Block:
 class Batches:
     """Splits a data set, by whole clusters, into held-out rows and a stream of the others."""
 
-    def __init__(self, dataset: Dataset) -> None:
-        self._table, sample = dataset.table, dataset.sample
+    def __init__(self, dataset: Dataset, seed: int) -> None:
+        self._table, self._seed, sample = dataset.table, seed, dataset.sample
         session = self._table.session
         self._share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / len(sample))
         self.held_out = _single(sample, np.flatnonzero(self._is_held_out(sample)))
@@ -39,7 +39,7 @@ class Batches:
         self._whole: list[Block] | None = None
 
     def _is_held_out(self, block: Block) -> Host:
-        return uniform(block.groups, self._table.session.seed, Purpose.HELD_OUT) < self._share
+        return uniform(block.groups, self._seed, Purpose.HELD_OUT) < self._share
 
     def _buffer(self, generator: np.random.Generator, wanted: int) -> list[Block]:
         if self._whole is not None:
@@ -66,7 +66,7 @@ class Batches:
 
     def round(self, number: int, steps: int, size: int) -> Iterator[Block]:
         """Yield the minibatches of one round, which depend only on the seed and on its number."""
-        seed = [self._table.session.seed, number]
+        seed = [self._seed, number]
         blocks = self._buffer(np.random.default_rng([*seed, 0]), steps * size)
         generator, starts = np.random.default_rng([*seed, 1]), np.cumsum([0, *map(len, blocks)])
         for _ in range(steps):

@@ -39,6 +39,7 @@ def lift(
     objective: OneStage | TwoStages,
     twins: Mapping[str, str],
     device: str,
+    replica: int,
 ) -> tuple[Dataset, Lifted]:
     """Train, and replace each wide role by its features. ``twins`` use another role's network."""
     from scalekc.neural.training import Trainer
@@ -54,7 +55,7 @@ def lift(
         is_plain = variables[role].is_indicator.all() or role not in objective.inputs
         if role in (option.networks or {}) or is_wide(own) or not is_plain:
             shapes[role] = own
-    networks, record = Trainer(dataset, option, objective, shapes, device).train()
+    networks, record = Trainer(dataset, option, objective, shapes, device, replica).train()
 
     wide = {
         role: network

@@ -32,6 +32,9 @@ class Neural:
         Adam's first step size. It falls whenever the held-out loss stops improving.
     max_steps : int, default 2000
         The most minibatches. Training stops sooner once the held-out loss has settled.
+    n_fits : int, optional
+        How many times to train and fit. Answers are the fits' mean, and their disagreement counts
+        as error. By default 3 if a role has over 32 columns, as images do, and otherwise 1.
     """
 
     networks: Mapping[str, Any] | None = None
@@ -39,6 +42,7 @@ class Neural:
     batch_size: int | None = None
     learning_rate: float = 0.005
     max_steps: int = 2000
+    n_fits: int | None = None
     count: ClassVar[None] = None
 
     def check(self, roles: Sequence[str]) -> None:
@@ -48,10 +52,11 @@ class Neural:
             "n_features": (1, _MOST_FEATURES),
             "batch_size": (32, 2**16),
             "max_steps": (1, 10**9),
+            "n_fits": (1, 100),
         }
         for name, (least, most) in limits.items():
             value = getattr(self, name)
-            is_default = value is None and name == "batch_size"
+            is_default = value is None and name in ("batch_size", "n_fits")
             if not (is_default or (isinstance(value, Integral) and least <= int(value) <= most)):
                 raise InputError(f"{name} must be from {least} to {most:,}, not {value!r}.")
         if not (isinstance(self.learning_rate, Real) and self.learning_rate > 0):

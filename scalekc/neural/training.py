@@ -22,7 +22,7 @@ from scalekc.neural.objectives import FIRST_STAGE, OneStage, TwoStages
 from scalekc.neural.option import Neural
 from scalekc.resources import thread_count
 
-_ROUND_STEPS = 40
+_ROUND_STEPS, _SEED_SPACING = 40, 10**8
 _PATIENCE, _SLOWDOWN, _NOTABLE_GAIN = 4, 0.6, 0.01
 _FIRST_STAGE_FEATURES = 32
 _LEAST_SPREAD, _COLLAPSED = 0.01, 1e-6
@@ -67,6 +67,8 @@ class Trainer:
     ----------
     shapes
         For each role that gets a network, the shape of one row of each of its names.
+    replica
+        Each number gives other starting weights, minibatches and held-out rows.
     """
 
     def __init__(
@@ -76,15 +78,18 @@ class Trainer:
         objective: OneStage | TwoStages,
         shapes: dict[str, tuple[tuple[int, ...], ...]],
         device: str,
+        replica: int,
     ) -> None:
         if device == "cuda" and not torch.cuda.is_available():
             raise UnavailableError("Neural features on device='cuda' need a CUDA build of torch.")
         self._option, self._objective, self._shapes = option, objective, shapes
-        self._session, self._batches = dataset.table.session, Batches(dataset)
+        self._session = dataset.table.session
+        self._seed = self._session.seed + replica * _SEED_SPACING
+        self._batches = Batches(dataset, self._seed)
         self._device, self._given = "cuda" if device == "cuda" else "cpu", option.networks or {}
         has_images = any(is_image(shape) for own in shapes.values() for shape in own)
         self._batch_size = option.batch_size or (256 if has_images else 512)
-        with _isolated(self._session.seed):
+        with _isolated(self._seed):
             built = {
                 r: build(own, option.n_features, self._given.get(r)) for r, own in shapes.items()
             }
@@ -151,7 +156,7 @@ class Trainer:
         optimiser.load_state_dict(optimiser.state_dict() | {"state": moments})
         label = f"training networks, held-out loss {state.loss:.4g}"
         with (
-            _isolated(self._session.seed + number),
+            _isolated(self._seed + number),
             self._session.progress.step(label, steps * self._batch_size) as advance,
         ):
             for batch in self._batches.round(number, steps, self._batch_size):
@@ -166,7 +171,7 @@ class Trainer:
         option, stalls, steps = self._option, 0, 0
         first = best = state = self._measured()
         settings = [
-            replace(option, networks=None),
+            replace(option, networks=None, n_fits=None),
             self._objective,
             self._outputs,
             self._batches.held_out.rows,

@@ -41,7 +41,7 @@ class Options:
     averages_focus
         Whether the mean of the focus's factor is needed too.
     undersmooths
-        If false, the fit is the likeliest, and what undersmoothing would change counts as error.
+        If false, the fit is the likeliest one.
     distrust
         A multiple of the usual prior variance of the correction.
     """
@@ -124,10 +124,8 @@ class Corrected:
         moment = scores.sum(axis=0).T + gram @ guess
 
         bandwidth = max(first.prior.bandwidth(role, count) for role in propensity.focus.warps)
-        likeliest, rougher = rough_variances(
-            second, gram, moment, found["noise"].sum(), count, bandwidth
-        )
-        second = rougher if options.undersmooths else likeliest
+        ladder = rough_variances(second, gram, moment, found["noise"].sum(), count, bandwidth)
+        second, rougher = ladder[1:] if options.undersmooths else ladder[:2]
         ridge = second.norm() / count
         factor, _ = factorise(gram + ridge)
         inverse, change = factor.inverse(), factor.solve(moment).T
@@ -144,7 +142,7 @@ class Corrected:
         # The bias left is a product of the two regressions' errors, each near √fitted of its noise.
         slopes = sampled.confounded_slopes(ridge)[:, None] * found["noise"][:, None] ** 0.5
         on_second[: len(slopes)] = _ERROR_CORRELATION * fitted * slopes * debias
-        if debias and not options.undersmooths:
+        if debias:  # what a rougher fit would change shows the bias at a corner of the curve
             on_second[RESERVED - 1] = (
                 factorise(gram + rougher.norm() / count)[0].solve(moment).T - change
             )

@@ -75,15 +75,15 @@ def without_rough_term(features: FeatureMap) -> FeatureMap:
 
 def rough_variances(
     features: FeatureMap, gram: Host, moment: Host, noise: float, count: float, bandwidth: float
-) -> tuple[FeatureMap, FeatureMap]:
-    """Return the features with the rough term's likeliest variance, and with it undersmoothed.
+) -> list[FeatureMap]:
+    """Return the features with the rough term's likeliest variance, and then two larger ones.
 
-    To keep its bias below its standard error, it then gets more variance, and at least enough to
+    To keep its bias below its standard error, it is given more variance, and at least enough to
     resolve finer detail than the outcome regression's ``bandwidth``.
     """
     *others, rough = features.terms
     if not isinstance(rough, NystromTerm):
-        return features, features
+        return [features] * 3
     norm = features.norm() / count
 
     def loss(variance: float) -> float:
@@ -96,9 +96,5 @@ def rough_variances(
     likeliest = min(np.logspace(-1, 7, 17) / count, key=loss)
     # A Matérn-3/2 term of unit lengthscale resolves frequencies up to (6 · variance · rows)^¼.
     floor = (_EXTRA_BANDWIDTH * bandwidth) ** 4 / (6 * count)
-    return (
-        FeatureMap((*others, replace(rough, variance=likeliest))),
-        FeatureMap(
-            (*others, replace(rough, variance=max(_ROUGH_UNDERSMOOTHING * likeliest, floor)))
-        ),
-    )
+    larger = [max(_ROUGH_UNDERSMOOTHING**times * likeliest, floor) for times in (1, 2)]
+    return [FeatureMap((*others, replace(rough, variance=own))) for own in (likeliest, *larger)]

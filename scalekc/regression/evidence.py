@@ -27,6 +27,7 @@ from scalekc.regression.candidates import (
 _SPARSITY = 0.5
 _MODEST_VARIANCE = 30.0
 _JITTER = 1e-13
+_PATIENCE, _NOTABLE_GAIN = 5, 1.0
 
 
 class _Summand:
@@ -217,9 +218,15 @@ class Evidence:
             relative = np.exp(2 * (parameters[has_prior] - knee))
             gradient[has_prior] += 2 * _SPARSITY * relative / (1 + relative)
             loss += _SPARSITY * np.log1p(relative).sum()
+            losses.append(loss)
             # L-BFGS-B's first step is as long as the gradient, which grows with the rows.
             return loss / unit, gradient / unit
 
+        def stop_if_stalled(parameters: Host) -> None:
+            if min(losses[:-_PATIENCE], default=np.inf) - min(losses) < _NOTABLE_GAIN:
+                raise StopIteration
+
+        losses: list[float] = []
         unit = self._count / 20
         result = scipy.optimize.minimize(
             objective,
@@ -227,6 +234,7 @@ class Evidence:
             jac=True,
             method="L-BFGS-B",
             bounds=bounds,
+            callback=stop_if_stalled,
             options={
                 "maxiter": steps,
                 "maxfun": steps,

@@ -1,10 +1,13 @@
 """Whether the data hold rows near each dose, for every kind of background."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Self
 
 import numpy as np
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 from scalekc.arrays import Host, to_host
 from scalekc.data.block import Values
@@ -56,14 +59,14 @@ class Overlap:
         The population is everyone or, if ``like`` sets some roles, those nearest to it in them.
         """
         stretch = np.where(self.focus.is_level, _LEVEL_DISTANCE, 1)
-        known = np.asfortranarray(self.doses * stretch)
+        known = self.doses * stretch
         # The reach grows where rows are sparse by design: in small tables and many dimensions.
         spacing = 2.5 * (10 / len(known)) ** (1 / max(1, (~self.focus.is_level).sum()))
         doses, position = np.unique(self.focus(point) * stretch, axis=0, return_inverse=True)
-        near = (
-            np.square(known - dose).sum(axis=1) <= max(_DOSE_REACH, spacing) ** 2 for dose in doses
-        )
-        is_alone = np.array([self._unlike(self.indices[rows]) for rows in near])[position.ravel()]
+        reach = max(_DOSE_REACH, spacing) ** 2
+        near = (np.flatnonzero(cdist([dose], known, "sqeuclidean") <= reach) for dose in doses)
+        apart = cache(lambda: cdist(self.indices, self.population).astype(np.float32))
+        is_alone = np.array([self._unlike(rows, apart) for rows in near])[position.ravel()]
         columns = np.isin(self.focus.owners, list(like))
         if not columns.any():
             return np.maximum(is_alone.mean(axis=1), self.outside)
@@ -75,14 +78,14 @@ class Overlap:
             [row[at or slice(None)].mean() for row, at in zip(is_alone, members, strict=True)]
         )
 
-    def _unlike(self, near: Host) -> Host:
-        """Mark the population's rows whose index is far from all of these."""
+    def _unlike(self, rows: Host, apart: Callable[[], Host]) -> Host:
+        """Mark the population's rows whose index is far from that of each of these."""
+        near, population = self.indices[rows], self.population
         if not near.size:
-            return np.full(len(self.population), not len(near))
-        population = self.population
+            return np.full(len(population), not len(near))
         reach = (_INDEX_REACH + 3 / len(near) ** 0.5) * near.shape[1]
         if near.shape[1] > 1:
-            return KDTree(near).query(population, eps=0.2, distance_upper_bound=reach)[0] > reach
+            return apart()[rows].min(axis=0) > reach
         below, above = (
             np.searchsorted(near[:, 0], population[:, 0] + side) for side in (-reach, reach)
         )

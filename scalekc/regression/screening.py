@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from scipy.sparse.linalg import eigsh
 
 from scalekc.arrays import Cholesky, Host
 
@@ -57,7 +58,11 @@ class Screen:
 
         # By chance alone, the curvature's eigenvalues spread to about this edge.
         edge = 2 * (variance.mean() * width / count) ** 0.5
-        values, vectors = np.linalg.eigh(curvature)
+        values, vectors = (
+            eigsh(curvature, _MOST_CURVED, v0=linear[:, leading[0]] + 1, tol=1e-3)
+            if width > _MANY_COLUMNS and curvature.any()
+            else np.linalg.eigh(curvature)
+        )
         order = np.argsort(-np.abs(values))[:_MOST_CURVED]
         directions = vectors[:, order[np.abs(values[order]) > 1.3 * edge]]
         # The cap asks for a signal spread over many columns, which single scales would miss.

@@ -61,7 +61,7 @@ def factorised_rows(rows: int, features: int, columns: int) -> float:
 def inner_rows(rows: int, features: int, columns: int, memory: int) -> float:
     """Size the sample held in memory."""
     affordable = min(memory / 8, 2**27) / (8 * (columns + 6))
-    wanted = min(rows / 8, 64 * features + 20_000, affordable)
+    wanted = min(rows / 8, max(64 * features + 20_000, 20 * rows**0.5), affordable)
     return max(wanted, factorised_rows(rows, features, columns))
 
 
@@ -120,8 +120,9 @@ class _System:
                 break
         return solution + step / 2
 
-    def rounding_energy(self, probe: Block, coefficients: Host) -> tuple[Host, Host]:
-        """Return the error that float32 tiles would leave in the solution, and the noise."""
+    def settle_precision(self, probe: Block, coefficients: Host, rows: int, excess: float) -> None:
+        """Move to float64 if float32 tiles would use up much of the excess allowed on some rows."""
+        coefficients = coefficients.astype(np.float32).astype(float)
         problem, engine = self.problem, self.problem.engine
         single, _ = problem.residual_block(coefficients, "float32", True, probe)
         double, noise = problem.residual_block(coefficients, "float64", True, probe)
@@ -131,7 +132,9 @@ class _System:
         rounded = engine.matrix(problem.features.matrix(values, engine, "float32").panels)
         shift = rounded.times(vectors) - problem.features.matrix(values, engine).times(vectors)
         shared = probe.weights @ np.square(to_host(shift))
-        return shared + scattered * len(probe) / self.table.rows, noise
+        allowed = _ROUNDING_SHARE * excess * noise * problem.features.size / rows
+        if (shared + scattered * len(probe) / rows > allowed).any():
+            self.dtype = "float64"
 
 
 def excess_meter(
@@ -168,19 +171,18 @@ def _iterate(system: _System, small: Block, large: Block, options: ConjugateGrad
     coefficients, precondition = system.start, system.precondition
 
     probe = large[:: len(large) // 500 + 1]
-    single = coefficients.astype(np.float32).astype(float)
-    rounding, noise = system.rounding_energy(probe.reweighted(probe.weights), single)
-    if (rounding > _ROUNDING_SHARE * options.tolerance * noise * size / table.rows).any():
-        system.dtype = "float64"
-
+    probe = probe.reweighted(probe.weights)
     if 3 * len(small) < len(large) < table.rows / 3:
         inner = Table.of(large, table.session)
+        # The start is fitted to few rows, so its coefficients are larger than later ones.
+        system.settle_precision(probe, coefficients, len(large), options.tolerance)
         residual, _ = system.residual(inner, coefficients)
         coefficients = coefficients + system.solve_roughly(inner, residual, 0.03)
 
         def precondition(right: Host) -> Host:
             return system.solve_roughly(inner, right, 0.5 * size / len(large))
 
+    system.settle_precision(probe, coefficients, table.rows, options.tolerance)
     coefficients = coefficients.astype(system.dtype).astype(float)
     residual, noise = system.residual(table, coefficients)
     steps = conjugate_gradients(system.operator(table), precondition, residual)

@@ -10,8 +10,9 @@ import numpy as np
 import zarr
 
 from scalekc.arrays import Host
+from scalekc.data.staging import staged
 from scalekc.data.zarr_reader import open_group, read_whole
-from scalekc.data.zarr_writer import create_array, staged
+from scalekc.data.zarr_writer import create_array
 from scalekc.errors import InputError
 from scalekc.storage.tree import Reader, Writer
 

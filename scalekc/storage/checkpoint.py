@@ -17,8 +17,8 @@ from scalekc.data.dataset import Schema, raw_table
 from scalekc.data.parts import Part
 from scalekc.data.progress import Progress
 from scalekc.data.scan import RawBlock
+from scalekc.data.staging import make_folder
 from scalekc.data.table import Session
-from scalekc.data.zarr_writer import make_folder
 from scalekc.errors import InputError
 from scalekc.storage.archive import read_archive, write_archive
 from scalekc.storage.digest import digest

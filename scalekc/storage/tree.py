@@ -7,7 +7,7 @@ import datetime
 import math
 import sys
 from collections import Counter
-from dataclasses import fields, is_dataclass
+from dataclasses import MISSING, fields, is_dataclass
 from typing import Any
 
 import numpy as np
@@ -95,7 +95,8 @@ class Reader:
         self._objects: list[Any] = []
         for name, state in objects:
             built: Any = object.__new__(classes[name])
-            if absent := {field.name for field in fields(built) if field.init} - set(state):
+            needed = {own.name for own in fields(built) if own.init and own.default is MISSING}
+            if absent := needed - set(state):
                 raise ValueError(f"{name} lacks {sorted(absent)}")
             vars(built).update({key: self(entry) for key, entry in state.items()})
             self._objects.append(built)

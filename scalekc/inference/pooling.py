@@ -1,0 +1,42 @@
+"""One answer from several fits to the same rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+from scalekc.inference.answer import warn_if_unsupported
+from scalekc.inference.effect import FIELDS, Effect
+
+
+def pool(effects: Sequence[Effect]) -> Effect:
+    """Average the fits, and allow for a truth as far from them as one more fit might be."""
+    each = {name: np.array([getattr(effect, name) for effect in effects]) for name in FIELDS}
+    mean = {name: values.mean(axis=0) for name, values in each.items()}
+    count, quantile = len(effects), (1 + effects[0].level) / 2
+    estimate, supported = mean["estimate"], mean["supported"] == 1
+    spread = each["estimate"].std(axis=0, ddof=1)
+    margin = stdtrit(count - 1, quantile) * (1 + 1 / count) ** 0.5 * spread
+
+    # So few fits agree by chance at some of many points, which a band must hold all the same.
+    typical = np.sqrt(np.mean(np.square(margin[supported]))) if supported.any() else 0.0
+    band, interval = (
+        np.sum(mean[f"{kind}upper"] - mean[f"{kind}lower"]) + 1e-300 for kind in ("band_", "")
+    )
+    margins = {"": margin, "band_": np.maximum(margin, typical) * band / interval}
+    limits = {
+        kind + side: estimate + sign * np.hypot(mean[kind + side] - estimate, own)
+        for kind, own in margins.items()
+        for side, sign in (("lower", -1), ("upper", 1))
+    }
+    effect = replace(
+        effects[0],
+        estimate=estimate,
+        stderr=np.hypot(mean["stderr"], margin / ndtri(quantile)),
+        supported=supported,
+        effective_rows=each["effective_rows"].min(axis=0),
+        **limits,
+    )
+    warn_if_unsupported(effect)
+    return effect
