@@ -1,1 +1,1 @@
-"""Benchmarks. Each module runs with ``python -m bench.NAME`` and prints Markdown tables."""
+"""Benchmarks, which ``python -m bench`` runs."""

@@ -1,6 +1,6 @@
 """Every suite, by name."""
 
-from bench import accuracy, batch, costs, real_data, scale, schedule, solver, sweep
+from bench import accuracy, batch, costs, interfaces, real_data, scale, schedule, solver, sweep
 from bench.peers import PEERS
 from bench.runner import Suite
 
@@ -87,6 +87,9 @@ SUITES = {
     ),
     "memory": Suite("each estimator's peak memory, from Zarr", costs.memory_jobs, is_timed=False),
     "sweep": Suite("other shapes, sources, features and interfaces", sweep.jobs),
+    "interfaces": Suite(
+        "each estimator and query, by each route", interfaces.jobs, interfaces.tables
+    ),
     "batch": Suite("large jobs and their plans, stopped jobs, and scheduler load", batch.jobs),
     "real-data": Suite("public data, from the folder in --data", real_data.jobs, is_timed=False),
 }

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
 
 import scalekc as kc
@@ -45,7 +46,7 @@ def test_a_confounder_seen_only_in_pictures(tmp_path):
     data = confounded(1500)
     table = {"a": data["a"], "y": data["y"], "u": pictured(data["u"]), "v": data["v"]}
     state = torch.random.get_rng_state()
-    model = default_model(features=brief(160)).fit(table)
+    model = default_model(features=brief(160, n_fits=1)).fit(table)
     assert_array_equal(torch.random.get_rng_state(), state)
     assert_recovers(model.curve(DOSES), truth(DOSES), 0.15)
     assert_recovers(model.slope([0]), 1.5, 0.4)
@@ -64,6 +65,8 @@ def test_a_picture_as_the_treatment_of_an_instrument():
     effect = model.fit(data | {"a": pictured(data["a"])}).contrast(pictured([1]), pictured([-1])[0])
     assert abs(effect.estimate[0] - 2 * np.sin(1)) < 0.4  # the plain regression is off by 0.9
     assert effect.to_frame()["a"].tolist() == [0]
+    assert model.diagnostics_["fits"] == 3
+    assert len(model.curve().estimate) == 41  # pictures from the data
     with pytest.raises(kc.InputError, match="no slope"):
         model.slope(pictured([0]))
 
@@ -79,6 +82,31 @@ def test_other_estimators_recover_their_designs(name):
     assert np.sqrt(np.mean(np.square(effect.estimate - design.truth(*design.points)))) < 0.3
 
 
+def test_the_disagreement_of_several_fits_counts_as_error():
+    data = DESIGNS["mediation"].sample(300)
+    roles = DESIGNS["mediation"].roles
+    one, three = (kc.Mediation(**roles, features=brief(1, n_fits=n)).fit(data) for n in (1, 3))
+    alone = [one.curve([0], [0.5])]
+    for state in three.replicas_:
+        vars(one).update(state)
+        alone.append(one.curve([0], [0.5]))
+    estimates, widths = np.array([[own.estimate, own.upper - own.estimate] for own in alone]).T[0, 0]
+    margin = scipy.stats.t(2).ppf(0.975) * np.sqrt(4 / 3) * estimates.std(ddof=1)
+    effect = three.curve([0], [0.5])
+    assert margin > 0
+    assert_allclose(effect.upper, estimates.mean() + np.hypot(widths.mean(), margin))
+    total, direct, indirect = three.decompose([0.5], 0)
+    assert_allclose(total.estimate, direct.estimate + indirect.estimate)
+
+
+def test_several_fits_warn_once_and_keep_chances_in_range():
+    model = default_model(features=brief(1, n_fits=2)).fit(confounded(300))
+    with pytest.warns(kc.OverlapWarning) as caught:
+        effect = model.cdf([0, 30], [-3, 3])
+    assert len(caught) == 1 and effect.supported[:, 0].tolist() == [True, False]
+    assert 0 <= effect.band_lower.min() < effect.band_upper.max() <= 1
+
+
 def test_policy_evaluation():
     model = kc.PolicyValue(
         "s", "a", "r", "n", None, lambda rows: -0.5 * rows["s"], 0.7, features=brief(120)
@@ -92,7 +120,7 @@ def test_your_own_network_is_copied_and_must_be_given_again_to_load(tmp_path):
 
     own = layers()
     before = own[0].weight.detach().clone()
-    model = default_model(features=brief(40, networks={"covariates": own})).fit(confounded(400))
+    model = default_model(features=brief(40, networks={"covariates": own}, n_fits=2)).fit(confounded(400))
     assert torch.equal(own[0].weight, before)
     model.save(tmp_path / "m")
     with pytest.raises(kc.InputError, match="networks="):

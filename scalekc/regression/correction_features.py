@@ -96,5 +96,6 @@ def rough_variances(
     likeliest = min(np.logspace(-1, 7, 17) / count, key=loss)
     # A Matérn-3/2 term of unit lengthscale resolves frequencies up to (6 · variance · rows)^¼.
     floor = (_EXTRA_BANDWIDTH * bandwidth) ** 4 / (6 * count)
-    larger = [max(_ROUGH_UNDERSMOOTHING**times * likeliest, floor) for times in (1, 2)]
-    return [FeatureMap((*others, replace(rough, variance=own))) for own in (likeliest, *larger)]
+    usual = max(_ROUGH_UNDERSMOOTHING * likeliest, floor)
+    ladder = likeliest, usual, _ROUGH_UNDERSMOOTHING * usual
+    return [FeatureMap((*others, replace(rough, variance=own))) for own in ladder]
