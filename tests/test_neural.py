@@ -90,7 +90,9 @@ def test_the_disagreement_of_several_fits_counts_as_error():
     for state in three.replicas_:
         vars(one).update(state)
         alone.append(one.curve([0], [0.5]))
-    estimates, widths = np.array([[own.estimate, own.upper - own.estimate] for own in alone]).T[0, 0]
+    estimates, widths = np.array([[own.estimate, own.upper - own.estimate] for own in alone]).T[
+        0, 0
+    ]
     margin = scipy.stats.t(2).ppf(0.975) * np.sqrt(4 / 3) * estimates.std(ddof=1)
     effect = three.curve([0], [0.5])
     assert margin > 0
@@ -120,7 +122,9 @@ def test_your_own_network_is_copied_and_must_be_given_again_to_load(tmp_path):
 
     own = layers()
     before = own[0].weight.detach().clone()
-    model = default_model(features=brief(40, networks={"covariates": own}, n_fits=2)).fit(confounded(400))
+    model = default_model(features=brief(40, networks={"covariates": own}, n_fits=2)).fit(
+        confounded(400)
+    )
     assert torch.equal(own[0].weight, before)
     model.save(tmp_path / "m")
     with pytest.raises(kc.InputError, match="networks="):

@@ -53,6 +53,11 @@ class Block:
         """Return the first rows as a table of their own."""
         return self[:count].reweighted(self.weights[:count])
 
+    def spaced(self, most: int) -> Self:
+        """Return evenly spaced rows, at most so many, as a table of their own."""
+        rows = self[:: len(self) // most + 1]
+        return rows.reweighted(rows.weights)
+
     @classmethod
     def concatenate(cls, blocks: Sequence[Self]) -> Self:
         """Join blocks held on the host."""

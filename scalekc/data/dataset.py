@@ -174,10 +174,8 @@ def prepare(
 
 
 def _codec(summary: Any, role: str, schema: Schema) -> Numbers | Categories:
-    codec, shape = (
-        summary.codec(role in schema.treatments),
-        (schema.shapes or {}).get(summary.name, ()),
-    )
+    codec = summary.codec(role in schema.treatments)
+    shape = (schema.shapes or {}).get(summary.name, ())
     return codec.as_array(shape) if len(shape) > 1 else codec
 
 

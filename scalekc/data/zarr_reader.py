@@ -75,10 +75,8 @@ def array_parts(
     for name, array in stored.items():
         if COMPLETE in array.attrs or not fill_absent:
             _refuse_lost_chunks(name, array)
-    wanted, chunk = (
-        rows_per_part(stored.values()),
-        max(array.chunks[0] for array in stored.values()),
-    )
+    wanted = rows_per_part(stored.values())
+    chunk = max(array.chunks[0] for array in stored.values())
     if chunk > wanted:  # a narrow array's long chunks must not pull in as many rows of a wide one
         widest = max(stored.values(), key=lambda array: array.nbytes)
         chunk = min(chunk, max(4 * wanted, widest.chunks[0]))

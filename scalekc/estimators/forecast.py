@@ -63,10 +63,8 @@ class Forecast:
             per_row = 1.5 * ladder[0] ** 2 * operation + 10 * ladder[0] * entry
             fixed = 100 * ladder[0] ** 3 * operation
         else:
-            ladder, searches = (
-                [given] if given else feature_ladder(rows, memory, rows)[:2],
-                max(links, 1),
-            )
+            ladder = [given] if given else feature_ladder(rows, memory, rows)[:2]
+            searches = max(links, 1)
             steps = [_SOLVING] * _SOLVER_PASSES + [_CORRECTING] * bool(links)
             passes = 2 + searches * len(ladder) * len(steps)
             per_row = searches * entry * sum(own + each * m for own, each in steps for m in ladder)

@@ -108,7 +108,7 @@ class KernelRidge(MultiOutputMixin, RegressorMixin, Estimator):
 
         def climb(count: int) -> Rung[Regression]:
             fit = fitter.fit(task, prior, count)
-            probe = fitter.dataset.sample[:: len(fitter.dataset.sample) // _PROBE_ROWS + 1]
+            probe = fitter.dataset.sample.spaced(_PROBE_ROWS)
             predicted = to_host(fit.predict(fitter.engine.put_values(probe.values), fitter.engine))
             noise = np.mean(np.square(predicted - task.target(probe.values)), axis=0)
             # Predictions need not be resolved far below the noise, however many rows there are.

@@ -97,13 +97,12 @@ class TableFit:
             dataset, session = fitter.dataset, Session(1, fitter.session.memory)
         if dataset.width > _MOST_REHEARSED_COLUMNS:
             return None
-        rows = dataset.sample[:: len(dataset.sample) // _REHEARSAL_ROWS + 1]
-        rows = replace(rows, groups=pd.factorize(rows.groups)[0]).reweighted(rows.weights)
+        rows = dataset.sample.spaced(_REHEARSAL_ROWS)
+        rows = replace(rows, groups=pd.factorize(rows.groups)[0])
         few = replace(dataset, table=Table.of(rows, session), sample=rows)
         model = clone(self.model).set_params(**_THROWAWAY, progress=False)
-        vars(model).update(
-            {key: vars(self.model)[key] for key in {"is_vector_"} & set(vars(self.model))}
-        )
+        if isinstance(model, KernelRidge):
+            model.is_vector_ = self.model.is_vector_
         with suppress(ScalekcError, ValueError), blas_threads(1):
             return model._fit_with(Fitter(few, HOST, model.solver))
         return None

@@ -12,7 +12,7 @@ from scalekc.inference.answer import describe_point
 from scalekc.inference.effect import FIELDS, Effect
 
 _GREY = "0.6"
-_MOST_LINES = 6
+_MOST_LINES, _MOST_TICKS = 6, 40
 
 
 def literal(text: object) -> str:
@@ -60,7 +60,7 @@ def _heat_map(ax: Any, effect: Effect, across: pd.DataFrame, up: pd.DataFrame) -
         is_numeric = points.shape[1] == 1 and points.dtypes.iloc[0].kind in "fM"
         positions = points.iloc[:, 0].to_numpy() if is_numeric else np.arange(len(points))
         if not is_numeric:
-            axis.set_ticks(positions, _names(points))
+            axis.set_ticks(*_ticks(points))
         axis.set_label_text(literal(", ".join(map(str, points.columns))))
         orders.append(np.argsort(positions))
         coordinates.append(positions[orders[-1]])
@@ -72,10 +72,12 @@ def _heat_map(ax: Any, effect: Effect, across: pd.DataFrame, up: pd.DataFrame) -
     return ax
 
 
-def _names(points: pd.DataFrame) -> list[str]:
-    return [
+def _ticks(points: pd.DataFrame) -> tuple[Any, list[str]]:
+    """Return the positions and names of as many points as can be read."""
+    positions = np.arange(0, len(points), -(-len(points) // _MOST_TICKS))
+    return positions, [
         ", ".join(f"{value:.4g}" if isinstance(value, float) else literal(value) for value in row)
-        for row in points.itertuples(index=False)
+        for row in points.iloc[positions].itertuples(index=False)
     ]
 
 
@@ -151,6 +153,6 @@ def _marks(
         label=f"{percent} pointwise",
     )
     ax.scatter(at, effect.estimate, color=colours, zorder=3, label=name)
-    names = _names(points)
-    ax.set_xticks(at - shift, names, rotation=90 if sum(map(len, names)) > 60 else 0)
+    positions, names = _ticks(points)
+    ax.set_xticks(positions, names, rotation=90 if sum(map(len, names)) > 60 else 0)
     ax.set_xlim(-0.5, len(at) - 0.5)

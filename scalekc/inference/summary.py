@@ -36,13 +36,13 @@ def summarise(title: str, found: Mapping[str, Any]) -> str:
         solver = f"{found['solver']}, converged in {passes} passes (excess {excess:.1g})"
     share = found["supported_share"]
     support = "all default doses" if share == 1 else f"only {share:.0%} of the default doses"
-    widened = "\nWarning:  some confounding is unresolved, so intervals are widened" * bool(
-        found["unresolved"]
-    )
+    remarks = ""
+    if found["unresolved"]:
+        remarks += "\nWarning:  some confounding is unresolved, so intervals are widened"
     if "first_stage_f" in found:
         verdict = "weak" if found["weak"] else "strong enough"
         verdict += "; too few values to identify a curve" * (not found["shape_identified"])
-        widened += f"\nStrength: first-stage F = {found['first_stage_f']:,.1f}, which is {verdict}"
+        remarks += f"\nStrength: first-stage F = {found['first_stage_f']:,.1f}, which is {verdict}"
     return Text(
         f"{title}\n"
         f"Rows:     {found['rows']:,} used{dropped}\n"
@@ -50,5 +50,5 @@ def summarise(title: str, found: Mapping[str, Any]) -> str:
         f"Centres:  {found['centers']:,}; {_WHY_NO_MORE_CENTRES[found['centers_stopped_by']]}\n"
         f"Solver:   {solver}\n"
         f"Overlap:  {support} are supported; the weakest is worth "
-        f"{found['fewest_effective_rows']:,.0f} rows{widened}"
+        f"{found['fewest_effective_rows']:,.0f} rows{remarks}"
     )

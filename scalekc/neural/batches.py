@@ -47,13 +47,8 @@ class Batches:
         order, blocks, rows = generator.permutation(self._table.part_count), [], 0
         # Real tables are sorted, so even a small table's worth of rows comes from several parts.
         fits = self._table.rows <= min(self._capacity, 4 * wanted)
-        share = (
-            1.0
-            if fits
-            else min(
-                1.0, min(2 * wanted, self._capacity) * len(order) / _MOST_PARTS / self._table.rows
-            )
-        )
+        from_each_part = min(2 * wanted, self._capacity) / _MOST_PARTS
+        share = 1.0 if fits else from_each_part * len(order) / self._table.rows
         for at, part in enumerate(order):
             if not fits and at >= _MOST_PARTS and rows >= min(wanted, self._capacity):
                 break

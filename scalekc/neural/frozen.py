@@ -69,10 +69,8 @@ class Network:
     def __call__(self, values: Array) -> Array:
         """Return the features, on the device of the values."""
         torch, rows = require("torch", "neural"), to_host(values)
-        dtype, step = (
-            np.float64 if self.is_double else np.float32,
-            _PIECE_ENTRIES // max(rows.shape[1], 128) + 1,
-        )
+        dtype = np.float64 if self.is_double else np.float32
+        step = _PIECE_ENTRIES // max(rows.shape[1], 128) + 1
         with torch.no_grad():
             pieces = [
                 self._module(

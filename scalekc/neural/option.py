@@ -35,6 +35,7 @@ class Neural:
     n_fits : int, optional
         How many times to train and fit. Answers are the fits' mean, and their disagreement counts
         as error. By default 3 if a role has over 32 columns, as images do, and otherwise 1.
+        `KernelRidge`, which gives no intervals, fits once.
     """
 
     networks: Mapping[str, Any] | None = None

@@ -176,10 +176,8 @@ class Trainer:
             self._outputs,
             self._batches.held_out.rows,
         ]
-        rate, has_weights = (
-            option.learning_rate,
-            any(p.requires_grad for p in self._modules.parameters()),
-        )
+        rate = option.learning_rate
+        has_weights = any(weight.requires_grad for weight in self._modules.parameters())
         while has_weights and steps < option.max_steps and stalls < _PATIENCE:
             count = min(_ROUND_STEPS, option.max_steps - steps)
             compute = partial(self._round, state, steps // _ROUND_STEPS, count, rate)

@@ -14,10 +14,8 @@ def relevance(fitter: Fitter, fit: Regression) -> dict[str, float]:
 
     Only columns inside a kernel are tried, the shortest lengthscales first.
     """
-    variables, values = (
-        fitter.dataset.variables,
-        fitter.dataset.sample[:: len(fitter.dataset.sample) // _ROWS + 1].values,
-    )
+    variables, sample = fitter.dataset.variables, fitter.dataset.sample
+    values = sample.spaced(_ROWS).values
     reach: dict[tuple[str, int], float] = {}
     for factor in fit.prior.factors:
         sources = variables[factor.role].sources[factor.metric.columns]

@@ -47,11 +47,8 @@ class Sampled:
         problem = Problem(first.features + second, both, 0.0, fitter.engine, propensity.extend)
         gram, moment = problem.gram(Table.of(block, fitter.session))
         gram = to_host(gram)
-        self._own, self._cross, self._other = (
-            gram[:size, :size],
-            gram[:size, size:],
-            gram[size:, size:],
-        )
+        self._own, self._other = gram[:size, :size], gram[size:, size:]
+        self._cross = gram[:size, size:]
         outputs = first.coefficients.shape[1]
         self._treatment_moment = moment[size:, outputs:]
         self._moment = moment[size:, :outputs] - self._cross.T @ first.coefficients
@@ -93,11 +90,8 @@ class Sampled:
                 features(self._propensity.extend(engine.put_values(piece.values), engine))
             )
             weighted = targets(piece.values, engine) * piece.weights[:, None]
-            moment, mean, total = (
-                moment + own.T @ weighted,
-                mean + weighted.sum(axis=0),
-                total + piece.weights @ own,
-            )
+            moment = moment + own.T @ weighted
+            mean, total = mean + weighted.sum(axis=0), total + piece.weights @ own
         moment -= np.outer(total, mean)
         first = inverse @ moment[: len(inverse)]
         second = factorise(self._other + ridge)[0].solve(

@@ -47,12 +47,10 @@ def _revived(model: Model) -> Model:
     """Give a fresh chance to what the first rows switched off, as its gradient has vanished."""
 
     def revive(candidate: Candidate) -> Candidate:
-        if [len(factor.scales) for factor in candidate.learned] == [1] and candidate.learned[
-            0
-        ].scales < 0.1:
-            return Candidate(
-                0.03, (replace(candidate.learned[0], scales=np.ones(1)),), candidate.fixed
-            )
+        scales = [scale for factor in candidate.learned for scale in factor.scales]
+        if len(scales) == 1 and scales[0] < 0.1:
+            fresh = replace(candidate.learned[0], scales=np.ones(1))
+            return Candidate(0.03, (fresh,), candidate.fixed)
         lifted = (replace(f, scales=np.maximum(f.scales, 0.01)) for f in candidate.learned)
         return replace(candidate, learned=tuple(lifted))
 
@@ -132,22 +130,23 @@ class Search:
         count = self.information * rows
         if self.family.is_plain:
             return freeze(model, {}, count, evidence.noise)
-        prior = freeze(
-            model, {r: self.variables[r].width for r in self.family.kernels}, count, evidence.noise
-        )
-        residuals, block = evidence.residuals(model), self.pilot.block.head(rows)
+        widths = {role: self.variables[role].width for role in self.family.kernels}
+        prior = freeze(model, widths, count, evidence.noise)
+        return self._with_missed_detail(prior, evidence.residuals(model), count)
+
+    def _with_missed_detail(self, prior: Prior, residuals: Host, count: float) -> Prior:
+        """Add short-ranged kernels wherever the search's residuals still have structure."""
+        block = self.pilot.block.head(len(residuals))
         shared, error = neighbour_covariance(block, prior.main_factors, residuals, residuals)
         prior = with_fine_components(prior, count, float(np.mean(shared - 2 * error)))
         for role in self.family.summands[0]:
             values, is_level = block.values[role], self.variables[role].is_indicator
             missed = missed_along_columns(values, residuals, block.weights)
-            for variance, column, near in [m for m in missed if not is_level[m[1]]][
-                :_MOST_SHARP_COLUMNS
-            ]:
+            numeric = [found for found in missed if not is_level[found[1]]]
+            for variance, column, near in numeric[:_MOST_SHARP_COLUMNS]:
                 metric = Metric(np.array([column]), np.ones(1), self.pilot.warps[role])
-                prior = with_sharp_column(
-                    prior, Factor(role, Gaussian(), metric), variance, {role: values[near]}
-                )
+                factor = Factor(role, Gaussian(), metric)
+                prior = with_sharp_column(prior, factor, variance, {role: values[near]})
         return prior
 
     def _start(self, reach: float, doubt: float) -> Model:
@@ -222,10 +221,8 @@ class Search:
             return None
         _, _, at, position = max(widest)
         candidate = model[-at]
-        factor, width = (
-            candidate.learned[position],
-            self.variables[candidate.learned[position].role].width,
-        )
+        factor = candidate.learned[position]
+        width = self.variables[factor.role].width
         # An interaction may have taken over the role's own effect, so every summand counts.
         gradients, scales = self._evidence(model, min(rows, _START_ROWS)).gradients(
             model, factor.role, width

@@ -170,8 +170,7 @@ def _iterate(system: _System, small: Block, large: Block, options: ConjugateGrad
     table, size = system.table, system.problem.features.size
     coefficients, precondition = system.start, system.precondition
 
-    probe = large[:: len(large) // 500 + 1]
-    probe = probe.reweighted(probe.weights)
+    probe = large.spaced(500)
     if 3 * len(small) < len(large) < table.rows / 3:
         inner = Table.of(large, table.session)
         # The start is fitted to few rows, so its coefficients are larger than later ones.

@@ -87,8 +87,8 @@ class ImportanceSample:
         table = dataset.table
         size = np.inf if dataset.is_in_sample or size >= table.rows else size
         sample = partial(_draw_block, leverage, size, table.session.seed)
-        pieces = [sample(dataset.sample)] if dataset.is_in_sample else table.sum(sample, "sampling")
-        blocks, scores, draws = zip(*(pieces[0] if dataset.is_in_sample else pieces), strict=True)
+        pieces = sample(dataset.sample) if dataset.is_in_sample else table.sum(sample, "sampling")
+        blocks, scores, draws = zip(*pieces, strict=True)
         return cls(Block.concatenate(blocks), np.concatenate(scores), np.concatenate(draws), size)
 
     def cut(self, size: float) -> Block:

@@ -51,10 +51,8 @@ class FirstStage:
                 _CONTROL_EMPHASIS * per_feature(FeatureMap(terms.controls)),
             ]
         )
-        at, columns = (
-            slice(moments.instruments.start, moments.target),
-            slice(moments.target + 1, None),
-        )
+        at = slice(moments.instruments.start, moments.target)
+        columns = slice(moments.target + 1, None)
         roots = np.sqrt(variances)[:, None]
         own, cross = roots * gram[at, at] * roots.T, roots * gram[at, columns]
         factor, _ = factorise(own + penalty * np.eye(len(own)))

@@ -102,7 +102,7 @@ class Structural:
         buckets = Buckets.of(dataset)
         work = partial(_bucket_sums, self.features, arguments, buckets)
         mean = Estimate.mean(*dataset.table.sum(work, "averaging"))
-        rows = dataset.sample[:: len(dataset.sample) // _CHECKED_ROWS + 1]
+        rows = dataset.sample.spaced(_CHECKED_ROWS)
         shortfall = mean_shortfall(self.reach.of_rows, arguments, rows)
         extra = is_sample * mean.influence @ self.coefficients.value[:, None]
         return self._linear(mean.value[None, :], shortfall, extra=extra)
