@@ -6,12 +6,15 @@ from typing import Any, TypeAlias
 import array_api_compat
 import numpy as np
 import scipy.linalg
+from sklearn.utils.extmath import randomized_svd
 
 Array: TypeAlias = Any
 """An array of any array-API library, on any device."""
 
 Host: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 """A NumPy array."""
+
+_MOST_DIAGONALISED = 500
 
 
 def namespace(array: Array) -> Any:
@@ -50,6 +53,15 @@ def take(array: Array, positions: Host, axis: int) -> Array:
 def join_columns(matrices: list[Array]) -> Array:
     """Place matrices side by side."""
     return matrices[0] if len(matrices) == 1 else namespace(matrices[0]).concat(matrices, axis=1)
+
+
+def main_directions(rows: Host, count: int) -> tuple[Host, Host]:
+    """Return the largest eigenvalues of ``rows.T @ rows``, increasing, and their vectors."""
+    if rows.shape[1] <= _MOST_DIAGONALISED:
+        energy, directions = np.linalg.eigh(rows.T @ rows)
+        return energy[-count:], directions[:, -count:]
+    _, sizes, transposed = randomized_svd(rows, count, random_state=0)
+    return sizes[::-1] ** 2, transposed[::-1].T
 
 
 def add_to_diagonal(matrix: Array, amount: float) -> Array:

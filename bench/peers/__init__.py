@@ -58,5 +58,6 @@ PEERS = {
     ),
     "regression": Peer("hidden.plain_regression", lambda d: _is_hidden(d) and not callable(d.grid)),
     "network": Peer("hidden.plain_network", lambda d: callable(d.grid), "torch"),
+    "coarse": Peer("hidden.coarse_kernels", lambda d: callable(d.grid)),
     "fitted-q": Peer("hidden.fitted_q", lambda d: d.estimator == "PolicyValue"),
 }

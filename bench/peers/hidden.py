@@ -27,6 +27,19 @@ def plain_network(name: str, data: Data, seed: int) -> list[np.ndarray]:
     return [model.curve(*DESIGNS[name].points).estimate]
 
 
+def coarse_kernels(name: str, data: Data, seed: int) -> list[np.ndarray]:
+    """Fit the default kernels to pictures averaged down to 16 × 16."""
+
+    def coarse(array: np.ndarray) -> np.ndarray:
+        return array.reshape(-1, 16, 4, 16, 4).mean(axis=(2, 4)) if array.ndim == 3 else array
+
+    design = DESIGNS[name]
+    model = getattr(kc, design.estimator)(**design.roles)
+    model.fit({key: coarse(array) for key, array in data.items()})
+    keywords = {key: coarse(array) for key, array in design.keywords.items()}
+    return [model.curve(coarse(*design.points), **keywords).estimate]
+
+
 def fitted_q(name: str, data: Data, seed: int) -> list[np.ndarray]:
     """Fitted Q evaluation with a regression tree, whose leaves are refitted between regrowths."""
     design = DESIGNS[name]

@@ -1,6 +1,6 @@
 """The coordinates in which a kernel measures distance."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from itertools import product
 from typing import Self
 
@@ -40,6 +40,10 @@ class Warp:
             return None
         bent = np.arcsinh((values - centre) / spread)
         return cls(is_heavy, centre, spread, bent.mean(axis=0), np.where(is_heavy, bent.std(0), 1))
+
+    def of_columns(self, columns: Host) -> Self:
+        """Return the warp of some of the columns."""
+        return type(self)(*(getattr(self, own.name)[columns] for own in fields(self)))
 
     def __call__(self, values: Array) -> Array:
         """Return the warped columns, standardised again."""
@@ -89,9 +93,9 @@ class Metric:
 
     def __call__(self, values: Array) -> Array:
         """Return the coordinates of encoded rows."""
-        if self.warp is not None:
-            values = self.warp(values)
         if len(self.columns) < values.shape[1]:
             values = take(values.T, self.columns, 0).T
+        if self.warp is not None and self.warp.is_heavy[self.columns].any():
+            values = self.warp.of_columns(self.columns)(values)
         matrix = beside(values, self.matrix)
         return values * matrix if self.matrix.ndim == 1 else (matrix.T @ values.T).T

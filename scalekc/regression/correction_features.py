@@ -23,7 +23,7 @@ _SMOOTH_VARIANCE = 0.025
 _LEVEL_VARIANCE = 1e3
 _LENGTHSCALE = 1.5
 _MOST_SMOOTH = 200
-_ROUGH_UNDERSMOOTHING = 16
+_ROUGH_UNDERSMOOTHING, _ROUGHER_STILL = 16, 10
 _EXTRA_BANDWIDTH = 2.0
 _CANDIDATES = 1200
 
@@ -97,5 +97,5 @@ def rough_variances(
     # A Matérn-3/2 term of unit lengthscale resolves frequencies up to (6 · variance · rows)^¼.
     floor = (_EXTRA_BANDWIDTH * bandwidth) ** 4 / (6 * count)
     usual = max(_ROUGH_UNDERSMOOTHING * likeliest, floor)
-    ladder = likeliest, usual, _ROUGH_UNDERSMOOTHING * usual
+    ladder = likeliest, usual, _ROUGHER_STILL * usual
     return [FeatureMap((*others, replace(rough, variance=own))) for own in ladder]

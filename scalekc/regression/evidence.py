@@ -28,6 +28,7 @@ _SPARSITY = 0.5
 _MODEST_VARIANCE = 30.0
 _JITTER = 1e-13
 _PATIENCE, _NOTABLE_GAIN = 5, 1.0
+_CHEAP_ROWS = 2000
 
 
 class _Summand:
@@ -234,7 +235,7 @@ class Evidence:
             jac=True,
             method="L-BFGS-B",
             bounds=bounds,
-            callback=stop_if_stalled,
+            callback=stop_if_stalled if self._rows > _CHEAP_ROWS else None,
             options={
                 "maxiter": steps,
                 "maxfun": steps,

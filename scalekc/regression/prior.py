@@ -74,13 +74,14 @@ class Prior:
     def lengthscales(self, variables: Mapping[str, Variable]) -> dict[str, float]:
         """Return the shortest lengthscale of each column in a kernel, in the data's units."""
         shortest: dict[str, float] = {}
+        labels = {role: variable.labels for role, variable in variables.items()}
         for factor in self.factors:
             variable, at = variables[factor.role], factor.metric.columns
             lengths = np.nan_to_num(variable.units[at], nan=1.0) / np.maximum(
                 factor.metric.scales, 1e-12
             )
             for source, length in zip(variable.sources[at], lengths.tolist(), strict=True):
-                label = variable.labels[source]
+                label = labels[factor.role][source]
                 shortest[label] = min(shortest.get(label, np.inf), length)
         return shortest
 

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from scalekc.arrays import Array, Host, beside, to_host
+from scalekc.arrays import Array, Host, beside, main_directions, to_host
 from scalekc.data.block import Values
 from scalekc.engines.engine import Engine
 from scalekc.kernels.formulas import Gaussian
@@ -60,8 +60,8 @@ class Propensity:
         is_level = focus.is_level[: len(spread)]
         unit = np.where(is_level, np.clip(1.5 * variation, 0.15, None), spread)
         scaled = (predicted - block.weights @ predicted) / unit
-        energy, directions = np.linalg.eigh(scaled.T @ (scaled * block.weights[:, None]))
-        kept = directions[:, energy >= 1e-6 * energy[-1]][:, -_MOST_INDICES:]
+        energy, directions = main_directions(scaled * block.weights[:, None] ** 0.5, _MOST_INDICES)
+        kept = directions[:, energy >= 1e-6 * energy[-1]]
         solution = replace(regression.solution, coefficients=regression.coefficients / unit @ kept)
         return cls(
             focus,

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from scalekc.arrays import Array, Host, to_host
+from scalekc.arrays import Array, Host, main_directions, to_host
 from scalekc.data.block import Block, Values
 from scalekc.data.dataset import Dataset
 from scalekc.data.table import Table
@@ -143,7 +143,7 @@ class Fitter:
         if task not in self._targets:
             targets = task.target(self.pilot.block.values)
             if targets.shape[1] > _MOST_TUNED_OUTPUTS:
-                targets = targets @ np.linalg.eigh(targets.T @ targets)[1][:, -_MOST_TUNED_OUTPUTS:]
+                targets = targets @ main_directions(targets, _MOST_TUNED_OUTPUTS)[1]
             self._targets[task] = targets
         return self._targets[task]
 
