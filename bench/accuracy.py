@@ -31,10 +31,7 @@ def accuracy(design: str, rows: int, method: str, seed: int) -> Rows:
             answers = PEERS[method](design, data, seed)
         else:
             features = {"features": kc.Neural()} if method == "neural" else {}
-            try:
-                model = getattr(kc, chosen.estimator)(**chosen.roles, **features).fit(data)
-            except kc.InputError as error:
-                return [{"query": design, "refused": str(error), "mse": np.nan}]
+            model = getattr(kc, chosen.estimator)(**chosen.roles, **features).fit(data)
             answers = [query(model) for _, query, _ in asked]
         seconds = time.perf_counter() - started
     warned = any(issubclass(warning.category, kc.ScalekcWarning) for warning in caught)

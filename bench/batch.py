@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -48,7 +49,8 @@ def large_job(rows: int) -> Rows:
         job = write_job(folder / "job.toml", folder / "rows", _model(400) | {"memory_limit": "2GB"})
         in_fresh_process(_forecast, job, folder / "plan")
         planned_seconds, planned_bytes = json.loads((folder / "plan").read_text())
-        seconds = timed(lambda: output_of("run", job))[0]
+        seconds, log = timed(lambda: output_of("run", job))
+        print(log, file=sys.stderr)
         peak = json.loads((folder / "job/run.json").read_text())["peak_memory"]
         curve = pd.read_csv(folder / "job/curve.csv")
     error = curve["estimate"] - DESIGN.truth(curve["a"])

@@ -64,7 +64,7 @@ SUITES = {
         dict.fromkeys(
             ["image-back-door", "image-front-door", "image-iv", "image-proxy"], {5000: 5}
         ),
-        ["neural", "recipe", "network", "coarse", "scalekc"],
+        ["neural", "recipe", "network", "coarse"],
         by_median=True,
     ),
     "neural": accuracy.suite(

@@ -59,5 +59,9 @@ PEERS = {
     "regression": Peer("hidden.plain_regression", lambda d: _is_hidden(d) and not callable(d.grid)),
     "network": Peer("hidden.plain_network", lambda d: callable(d.grid), "torch"),
     "coarse": Peer("hidden.coarse_kernels", lambda d: callable(d.grid)),
+    # Two pictures are more columns than kernels take.
+    "kernels": Peer(
+        "hidden.kernels", lambda d: callable(d.grid) and "outcome_proxies" not in d.roles
+    ),
     "fitted-q": Peer("hidden.fitted_q", lambda d: d.estimator == "PolicyValue"),
 }

@@ -1,10 +1,13 @@
 """Baselines for the designs with instruments, proxies and logged transitions."""
 
+from functools import partial
+
 import numpy as np
 from sklearn.tree import DecisionTreeRegressor
 
 import scalekc as kc
 from scalekc.simulate import DESIGNS
+from scalekc.simulate.sprites import SIDE
 
 Data = dict[str, np.ndarray]
 LEAVES = 4000
@@ -27,17 +30,21 @@ def plain_network(name: str, data: Data, seed: int) -> list[np.ndarray]:
     return [model.curve(*DESIGNS[name].points).estimate]
 
 
-def coarse_kernels(name: str, data: Data, seed: int) -> list[np.ndarray]:
-    """Fit the default kernels to pictures averaged down to 16 × 16."""
+def kernels(name: str, data: Data, seed: int, side: int = SIDE) -> list[np.ndarray]:
+    """Fit the default kernels to the pictures, averaged down to some size."""
 
-    def coarse(array: np.ndarray) -> np.ndarray:
-        return array.reshape(-1, 16, 4, 16, 4).mean(axis=(2, 4)) if array.ndim == 3 else array
+    def shrunk(array: np.ndarray) -> np.ndarray:
+        shape = len(array), side, SIDE // side, side, SIDE // side
+        return array.reshape(shape).mean(axis=(2, 4)) if array.ndim == 3 else array
 
     design = DESIGNS[name]
     model = getattr(kc, design.estimator)(**design.roles)
-    model.fit({key: coarse(array) for key, array in data.items()})
-    keywords = {key: coarse(array) for key, array in design.keywords.items()}
-    return [model.curve(coarse(*design.points), **keywords).estimate]
+    model.fit({key: shrunk(array) for key, array in data.items()})
+    keywords = {key: shrunk(array) for key, array in design.keywords.items()}
+    return [model.curve(shrunk(*design.points), **keywords).estimate]
+
+
+coarse_kernels = partial(kernels, side=16)
 
 
 def fitted_q(name: str, data: Data, seed: int) -> list[np.ndarray]:
