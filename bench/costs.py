@@ -22,6 +22,7 @@ TIMED = [
     *("iv-conditional", "proxy-demand", "mountain-car"),
 ]
 MEASURED = {
+    "front-door": (10**5, 10**6, 10**7),
     "two-periods": (10**5, 10**6, 10**7),
     "proxy-demand": (10**5, 10**6, 10**7),
     "nonlinear": (10**5, 10**6),

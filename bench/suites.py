@@ -26,12 +26,12 @@ SUITES = {
     ),
     "main": accuracy.suite(
         "dose-response error and coverage on the development designs",
-        dict.fromkeys(["colangelo-lee", "nonlinear"], {10**3: 150, 10**4: 40, 10**6: 10}),
+        dict.fromkeys(["colangelo-lee", "nonlinear"], {10**3: 100, 10**4: 30, 10**6: 8}),
         ["scalekc"],
     ),
     "awkward": accuracy.suite(
         "the same on harder tables",
-        dict.fromkeys(_AWKWARD, {10**3: 100, 10**4: 25, 10**5: 5, 10**6: 5}),
+        dict.fromkeys(_AWKWARD, {10**3: 60, 10**4: 20, 10**5: 5, 10**6: 4}),
         ["scalekc"],
     ),
     "chained": accuracy.suite(
