@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import scalekc as kc
-from tests.common import DOSES, confounded, default_model, truth
+from scalekc.regression.ridge import Fitter
+from tests.common import DOSES, confounded, default_model, fixed_model, truth
 
 
 def test_doses_outside_the_data_are_flagged_and_covered():
@@ -55,3 +56,10 @@ def test_healthy_data_raise_no_warning(rows, seed):
     model = default_model().fit(confounded(rows, seed))
     assert model.curve().supported.all()
     assert "all default doses" in model.summary()
+
+
+def test_effective_rows_survive_the_conditioning_of_a_huge_table(monkeypatch):
+    monkeypatch.setattr(Fitter, "independent_rows", lambda self, task, rows: 1e8)
+    model = fixed_model().fit(confounded(30_000))
+    shares = model.curve(DOSES).effective_rows / 1e8
+    assert np.all((shares > 1e-4) & (shares < 1)) and shares.max() < 5 * shares.min()

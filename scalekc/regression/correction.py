@@ -127,7 +127,7 @@ class Corrected:
         ladder = rough_variances(second, gram, moment, found["noise"].sum(), count, bandwidth)
         second, rougher = ladder[1:] if options.undersmooths else ladder[:2]
         ridge = second.norm() / count
-        factor, _ = factorise(gram + ridge)
+        factor, jitter = factorise(gram + ridge)
         inverse, change = factor.inverse(), factor.solve(moment).T
 
         first_inverse, transfer, freedom = sampled.first_stage(ridge)
@@ -147,6 +147,9 @@ class Corrected:
                 factorise(gram + rougher.norm() / count)[0].solve(moment).T - change
             )
         influence = inflation * np.concatenate([on_first, on_second], axis=-1)
+        # By subtraction: from 10⁸ rows on, inverse @ gram @ inverse would be all rounding.
+        imbalance = inverse @ ridge @ inverse
+        weight_norm = inverse - imbalance - jitter * inverse @ inverse
         return cls(
             features=first.features + second,
             propensity=propensity,
@@ -159,8 +162,8 @@ class Corrected:
             if earlier
             else np.zeros((0, 0)),
             weight_sum=inverse @ found["second"][:, 0].sum(axis=0),
-            weight_norm=inverse @ gram @ inverse / count,
-            imbalance=inverse @ ridge @ inverse / count,
+            weight_norm=weight_norm / count,
+            imbalance=imbalance / count,
             buckets=filled,
         )
 
@@ -178,7 +181,7 @@ class Corrected:
     def effective_rows(self, queries: Host) -> Host:
         """Return Kish's effective sample size of the weights that each query puts on the rows."""
         queries = queries[:, -len(self.weight_norm) :]
-        squares = np.einsum("ij,ij->i", queries @ self.weight_norm, queries)
+        squares = np.abs(np.einsum("ij,ij->i", queries @ self.weight_norm, queries))
         return np.square(np.clip(queries @ self.weight_sum, 0, 1)) / np.maximum(squares, 1e-12)
 
 
