@@ -15,6 +15,7 @@ from scalekc.simulate import DESIGNS
 
 DESIGN = DESIGNS["iv-demand"]
 EPOCHS, INNER_STEPS, PENALTY = 100, 20, 0.1
+BRIEF_STEPS = 120
 
 
 def _published(data: dict[str, np.ndarray]) -> np.ndarray:
@@ -89,10 +90,10 @@ def _published(data: dict[str, np.ndarray]) -> np.ndarray:
         return data["y"].mean() + (at_grid @ weights).numpy()[:, 0]
 
 
-def schedule(seed: int) -> Rows:
+def schedule(seed: int, max_steps: int) -> Rows:
     data, truth = DESIGN.sample(10**4, seed), DESIGN.truth(DESIGN.grid)
     theirs, published = timed(lambda: _published(data))
-    model = kc.InstrumentalResponse(**DESIGN.roles, features=kc.Neural())
+    model = kc.InstrumentalResponse(**DESIGN.roles, features=kc.Neural(max_steps=max_steps))
     with warnings.catch_warnings(category=kc.OverlapWarning, action="ignore"):
         ours, effect = timed(lambda: model.fit(data).predict(DESIGN.grid))
     errors = [np.mean(np.square(own - truth)) for own in (effect.estimate, published)]
@@ -108,4 +109,5 @@ def schedule(seed: int) -> Rows:
 
 def jobs(choice: Choice) -> Iterator[Job]:
     for seed in range(3000, 3000 + (choice.seeds or 5)) if find_spec("torch") else ():
-        yield Job(schedule, {"seed": seed})
+        for steps in (kc.Neural.max_steps, BRIEF_STEPS):
+            yield Job(schedule, {"seed": seed, "max_steps": steps})

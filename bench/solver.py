@@ -9,7 +9,7 @@ from bench.timing import timed
 
 # Rows, columns and centres.
 CASES = (10**4, 11, 2000), (10**6, 11, 2000), (10**6, 100, 2000), (300_000, 11, 8000)
-MOST_STORED_ENTRIES = 2e9  # Falkon can hold that kernel matrix in 24 GB, at 11 columns
+MOST_STORED_ENTRIES = 1e9  # twice as many can exhaust 24 GB
 MOST_EXACT_WORK = 1e13
 STREAMING = {
     "16 MiB tiles": {"max_cpu_mem": 2**24},
