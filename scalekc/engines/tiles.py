@@ -10,7 +10,7 @@ from scalekc.arrays import Array, Host, beside, cast, join_columns, namespace
 from scalekc.engines.functions import apply
 from scalekc.kernels.factor import Inner, Panel
 
-_HOST_TILE_BYTES = 2_400_000
+_HOST_TILE_BYTES = 1_500_000  # inside a second-level cache of 2 MB
 _DEVICE_TILE_BYTES = 2**28
 _GRAM_TILE_ENTRIES = 4_000_000
 
