@@ -26,7 +26,7 @@ SUITES = {
     ),
     "main": accuracy.suite(
         "dose-response error and coverage on the development designs",
-        dict.fromkeys(["colangelo-lee", "nonlinear"], {10**3: 100, 10**4: 30, 10**6: 8}),
+        dict.fromkeys(["colangelo-lee", "nonlinear"], {10**3: 100, 10**4: 40, 10**6: 10}),
         ["scalekc"],
     ),
     "awkward": accuracy.suite(
