@@ -80,6 +80,8 @@ def _share(values: pd.Series) -> str:
 
 def _tables(by_median: bool, is_timed: bool, frame: pd.DataFrame) -> Iterator[pd.DataFrame]:
     lines = []
+    # Peers give no intervals, and a stopped run may hold only their results.
+    frame = frame.reindex(columns=frame.columns.union(["half_width", "covered", "band_covered"]))
     for (query, rows), runs in frame.groupby(["query", "rows"], sort=False):
         errors = runs.groupby("method", sort=False)["mse"]
         errors = errors.median() if by_median else errors.mean() ** 0.5

@@ -1,15 +1,21 @@
 """Time, peak memory, local clusters and printing for the benchmarks."""
 
-import multiprocessing
+import pickle
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from scalekc.resources import peak_memory
+
+_ROOT = Path(__file__).parents[1]
 
 
 def timed(action: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
@@ -24,13 +30,17 @@ def timed(action: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
 
 def in_fresh_process(action: Callable[..., Any], *arguments: Any) -> tuple[float, float]:
     """Return an action's seconds, and the peak gigabytes of a process that does nothing else."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_measured, action, *arguments).result()
+    # A Dask worker is a daemon, from which multiprocessing refuses to start a process.
+    with tempfile.TemporaryDirectory() as folder:
+        letter = Path(folder, "letter")
+        letter.write_bytes(pickle.dumps(partial(action, *arguments)))
+        subprocess.run([sys.executable, "-m", __name__, letter], cwd=_ROOT, check=True)
+        return pickle.loads(letter.read_bytes())
 
 
-def _measured(action: Callable[..., Any], *arguments: Any) -> tuple[float, float]:
-    seconds, _ = timed(lambda: action(*arguments))
-    return seconds, peak_memory() / 1e9
+def _answer(letter: Path) -> None:
+    seconds, _ = timed(pickle.loads(letter.read_bytes()))
+    letter.write_bytes(pickle.dumps((seconds, peak_memory() / 1e9)))
 
 
 @contextmanager
@@ -60,3 +70,7 @@ def print_table(frame: pd.DataFrame) -> None:
     """Print a Markdown table."""
     lines = [frame.columns, ["---"] * frame.shape[1], *frame.astype(object).to_numpy()]
     print("", *(f"| {' | '.join(map(_cell, line))} |" for line in lines), sep="\n", flush=True)
+
+
+if __name__ == "__main__":
+    _answer(Path(sys.argv[1]))

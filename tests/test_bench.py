@@ -22,3 +22,9 @@ def test_a_run_writes_tidy_results_and_plots_and_goes_on_where_it_stopped(tmp_pa
     assert len(results) == 2 * 2 * 3 and results["mse"].between(0, 1).all()
     assert results["numpy_version"].notna().all()
     assert (tmp_path / "quick-error-time.png").exists()
+
+
+def test_memory_is_measured_from_a_cluster_s_worker(tmp_path):
+    command = ["memory", "--designs", "front-door", "--sizes", "300", "--workers", "1"]
+    main([*command, "--output", str(tmp_path)])
+    assert pd.read_csv(tmp_path / "memory.csv")["gigabytes"].between(0.05, 1).all()
