@@ -2,11 +2,13 @@
 
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from importlib.util import find_spec
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 import scalekc as kc
 from bench.runner import Choice, Job, Rows
@@ -15,7 +17,11 @@ from scalekc.simulate import DESIGNS
 
 DESIGN = DESIGNS["iv-demand"]
 EPOCHS, INNER_STEPS, PENALTY = 100, 20, 0.1
-BRIEF_STEPS = 120
+FEATURES = {
+    "default": kc.Neural(),
+    "`n_fits=1`": kc.Neural(n_fits=1),
+    "`n_fits=1, max_steps=120`": kc.Neural(n_fits=1, max_steps=120),
+}
 
 
 def _published(data: dict[str, np.ndarray]) -> np.ndarray:
@@ -90,24 +96,33 @@ def _published(data: dict[str, np.ndarray]) -> np.ndarray:
         return data["y"].mean() + (at_grid @ weights).numpy()[:, 0]
 
 
-def schedule(seed: int, max_steps: int) -> Rows:
+def schedule(seed: int) -> Rows:
     data, truth = DESIGN.sample(10**4, seed), DESIGN.truth(DESIGN.grid)
-    theirs, published = timed(lambda: _published(data))
-    model = kc.InstrumentalResponse(**DESIGN.roles, features=kc.Neural(max_steps=max_steps))
-    with warnings.catch_warnings(category=kc.OverlapWarning, action="ignore"):
-        ours, effect = timed(lambda: model.fit(data).predict(DESIGN.grid))
-    errors = [np.mean(np.square(own - truth)) for own in (effect.estimate, published)]
+
+    def ours(features: kc.Neural) -> np.ndarray:
+        model = kc.InstrumentalResponse(**DESIGN.roles, features=features)
+        with warnings.catch_warnings(category=kc.OverlapWarning, action="ignore"):
+            return model.fit(data).predict(DESIGN.grid).estimate
+
+    runs = {"published": timed(lambda: _published(data))}
+    runs |= {name: timed(partial(ours, features)) for name, features in FEATURES.items()}
     return [
         {
-            "Seconds": ours,
-            "Published / that": theirs / ours,
-            "MSE": errors[0],
-            "Published MSE": errors[1],
+            "Training": name,
+            "Seconds": seconds,
+            "Published / that": runs["published"][0] / seconds,
+            "MSE": np.mean(np.square(estimate - truth)),
         }
+        for name, (seconds, estimate) in runs.items()
     ]
 
 
 def jobs(choice: Choice) -> Iterator[Job]:
     for seed in range(3000, 3000 + (choice.seeds or 5)) if find_spec("torch") else ():
-        for steps in (kc.Neural.max_steps, BRIEF_STEPS):
-            yield Job(schedule, {"seed": seed, "max_steps": steps})
+        yield Job(schedule, {"seed": seed})
+
+
+def tables(frame: pd.DataFrame) -> Iterator[pd.DataFrame]:
+    runs = frame.groupby("Training", sort=False)
+    medians = runs[["Seconds", "Published / that", "MSE"]].median()
+    yield medians.assign(**{"Worst MSE": runs["MSE"].max()}).reset_index()

@@ -79,7 +79,9 @@ SUITES = {
         ["scalekc", "trees", "nystroem", "falkon", "econml", "doubleml"],
         is_timed=True,
     ),
-    "schedule": Suite("neural IV's training, against the published schedule", schedule.jobs),
+    "schedule": Suite(
+        "neural IV's training, against the published schedule", schedule.jobs, schedule.tables
+    ),
     "solver": Suite("KernelRidge, against the Falkon package", solver.jobs),
     "scale": Suite("one solve from memory, from Zarr and on clusters", scale.jobs),
     "costs": Suite(

@@ -74,11 +74,9 @@ def test_a_picture_as_the_treatment_of_an_instrument():
 @pytest.mark.parametrize("name", ["subgroups", "front-door", "mediation", "proxy-noisy"])
 def test_other_estimators_recover_their_designs(name):
     design = DESIGNS[name]
-    effect = (
-        getattr(kc, design.estimator)(**design.roles, features=brief())
-        .fit(design.sample(1500))
-        .curve(*design.points)
-    )
+    model = getattr(kc, design.estimator)(**design.roles, features=brief())
+    effect = model.fit(design.sample(1500)).curve(*design.points)
+    assert model.diagnostics_["fits"] == (3 if name == "proxy-noisy" else 1)
     assert np.sqrt(np.mean(np.square(effect.estimate - design.truth(*design.points)))) < 0.3
 
 
@@ -114,6 +112,7 @@ def test_policy_evaluation():
         "s", "a", "r", "n", None, lambda rows: -0.5 * rows["s"], 0.7, features=brief(120)
     )
     assert_allclose(model.fit(steered(2000)).value([1.0]).estimate, -1 - 0.25 * 0.7 / 0.3, atol=0.2)
+    assert model.diagnostics_["fits"] == 3
 
 
 def test_your_own_network_is_copied_and_must_be_given_again_to_load(tmp_path):
@@ -184,11 +183,13 @@ def test_training_streams_sorted_rows_and_resumes(tmp_path, monkeypatch, capsys)
     assert_recovers(effect, truth(DOSES), 0.04)
 
 
-def test_a_job_file_can_ask_for_the_default_networks(tmp_path):
+def test_a_job_file_can_ask_for_the_default_networks(tmp_path, capsys):
     confounded(300).to_parquet(tmp_path / "rows.parquet")
     (tmp_path / "job.toml").write_text(
         JOB.replace('"Nystrom", n_centers = 20', '"Neural", max_steps = 20')
     )
+    assert main(["plan", str(tmp_path / "job.toml")]) == 0
+    assert "leaves out PyTorch's memory" in capsys.readouterr().out
     assert main(["run", str(tmp_path / "job.toml")]) == 0
     assert kc.load(tmp_path / "results/model.zarr").diagnostics_["training_steps"] == 20
 

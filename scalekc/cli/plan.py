@@ -12,6 +12,7 @@ from scalekc.data.progress import Progress
 from scalekc.errors import InputError
 from scalekc.estimators.forecast import Forecast
 from scalekc.estimators.tables import TableFit
+from scalekc.neural.option import Neural
 from scalekc.resources import thread_count
 
 
@@ -41,3 +42,5 @@ def run(options: argparse.Namespace) -> None:
         f"Memory:   {forecast.memory / 1e9:.2f} GB, of a limit of {limit / 1e9:.2f} GB\n"
         f"Time:     {format_time(forecast.seconds)}, on {threads} threads like this machine's"
     )
+    if isinstance(job.model.features, Neural):
+        print("That leaves out PyTorch's memory, the training of networks and any further fits.")

@@ -1,7 +1,7 @@
 """Fit again with other networks, and put each query to every fit.
 
-One fit's intervals take its features as given. Where nothing backs those up, as with pictures, they
-are the main source of error.
+One fit's intervals take its features as given. Where no correction by kernels backs those up, as
+with pictures or with two stages, they are a main source of error.
 """
 
 import warnings
@@ -14,10 +14,11 @@ from scalekc.errors import OverlapWarning
 from scalekc.inference.effect import Effect
 from scalekc.inference.pooling import pool
 from scalekc.regression.ridge import Fitter
+from scalekc.regression.two_stage.structural import Structural
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
-_FITS_OF_A_WIDE_ROLE = 3
+_FITS_WITHOUT_BACKUP = 3
 
 
 def fit_replicas(model: Any, fitter: Fitter) -> tuple[dict[str, Any], ...]:
@@ -26,8 +27,9 @@ def fit_replicas(model: Any, fitter: Fitter) -> tuple[dict[str, Any], ...]:
         return ()
     inputs = [model.variables_[role] for role in model.lifted_.factors]
     is_wide = any(variable.raw is not variable for variable in inputs)
+    default = _FITS_WITHOUT_BACKUP if is_wide or isinstance(model.chain_, Structural) else 1
     states = []
-    for number in range(1, model.features.n_fits or (_FITS_OF_A_WIDE_ROLE if is_wide else 1)):
+    for number in range(1, model.features.n_fits or default):
         replica = copy(model)
         replica.replicas_ = ()
         replica._fit(replica._lift(fitter, number))

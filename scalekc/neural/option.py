@@ -34,8 +34,8 @@ class Neural:
         The most minibatches. Training stops sooner once the held-out loss has settled.
     n_fits : int, optional
         How many times to train and fit. Answers are the fits' mean, and their disagreement counts
-        as error. By default 3 if a role has over 32 columns, as images do, and otherwise 1.
-        `KernelRidge`, which gives no intervals, fits once.
+        as error. By default 3 for instruments, proxies and policies, or if a role has over 32
+        columns, as images do. Otherwise 1. `KernelRidge`, which gives no intervals, fits once.
     """
 
     networks: Mapping[str, Any] | None = None
