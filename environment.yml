@@ -9,6 +9,7 @@ dependencies:
   - dask-jobqueue
   - cryptography
   - matplotlib-base
+  - numba
   - numpy
   - pandas
   - pyarrow

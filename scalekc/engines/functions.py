@@ -9,6 +9,7 @@ import array_api_compat
 import numpy as np
 
 from scalekc.arrays import Array, namespace
+from scalekc.engines.powers import exp2_in_place
 from scalekc.kernels.formulas import Elementwise
 
 Profile = Callable[[Array, Elementwise], Array]
@@ -46,7 +47,7 @@ class InPlace(Standard):
 
     def exp2(self, values: Array) -> Array:
         """Return two to the power of the values."""
-        return np.exp2(values, out=values)
+        return exp2_in_place(values)
 
     def root(self, values: Array) -> Array:
         """Return the square root, reading negative values as zero."""

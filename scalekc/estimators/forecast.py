@@ -53,9 +53,9 @@ class Forecast:
         if not job.parts:
             raise InputError("The table has no rows.")
         rows, model, memory = job.parts[-1].stop, job.model, job.session.memory
-        held = psutil.Process().memory_info().rss + _LIBRARY_BYTES
         columns, reading = _peek(job)
         entry, operation = _seconds_each(min(columns, 30))
+        held = psutil.Process().memory_info().rss + _LIBRARY_BYTES  # now with any compiler loaded
         given = model.features.count if model.features else None
         links = len(model._steps()) if isinstance(model, CausalEstimator) else 0
         if isinstance(model, TwoStageEstimator | PolicyValue):
