@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 
 _LABELS = {"rows": "rows", "seconds": "seconds", "rmse": "RMSE", "gigabytes": "peak memory, GB"}
 _PLOTS = {
@@ -32,5 +33,7 @@ def draw(frame: pd.DataFrame, stem: Path) -> None:
                 ax.plot(points[across], points[up], f"C{methods.index(method)}o-", label=method)
             ax.set(xlabel=_LABELS[across], ylabel=_LABELS[up])
             ax.set_yscale("log") if up == "rmse" else ax.set_ylim(bottom=0)
-            ax.legend(frameon=False, fontsize="small")
+            ax.xaxis.set_minor_formatter(LogFormatter())  # the default's labels overlap
+        entries = {line.get_label(): line for ax in figure.axes for line in ax.lines}
+        figure.legend(entries.values(), entries, loc="outside right upper", frameon=False)
         figure.savefig(f"{stem}-{name}.png", dpi=90)
